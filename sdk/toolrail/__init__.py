@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from toolrail.errors import ToolrailError as ToolrailError
     from toolrail.resources import resource as resource
     from toolrail.sync_client import Client as Client
+    from toolrail.tools import Approval as Approval
     from toolrail.tools import Breaker as Breaker
     from toolrail.tools import Tool as Tool
     from toolrail.tools import tool as tool
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that an app does not pay for gRPC, nor a client for Pydantic.
 _HOMES = {
     "Agent": "agents",
+    "Approval": "tools",
     "AsyncClient": "client",
     "Breaker": "tools",
     "Call": "views",

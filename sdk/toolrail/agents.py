@@ -4,11 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from toolrail.answers import read_output
 from toolrail.errors import DefinitionError
-from toolrail.tools import Tool, check_count, check_name
+from toolrail.tools import Tool, check_count, check_flags, check_name, check_positive
 from toolrail.v1 import catalog_pb2
+
+TOKENS_PER_STEP = 100_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -19,8 +23,17 @@ class Agent:
         name: Up to 64 letters, digits, `_`, `-` and `.`.
         instructions: The system message.
         tools: Tools of this app, and the names of other apps' tools.
-        max_steps: The most model replies in one run.
+        tool_choice: "auto", "required", "none", or the tool that each run must call first.
+        output: The final answer's type, such as a Pydantic model, or its JSON Schema.
+        finish_tool: Give the model a `finish` tool, which takes the final answer.
+        ask_user: Give the model an `ask_user` tool, which makes the run wait for an answer.
+        advice: Add a few words on failures and empty results to the instructions.
+        max_steps: The most steps in one run, before the last reply of a stopped one.
         max_calls: The most calls in one run.
+        max_failed_steps: How many failed steps in a row stop a run, or None for no limit.
+        max_repeats: How many times the same calls may give the same results, or None for no limit.
+        max_run_tokens: How many tokens stop a run. The default is 100,000 for each of `max_steps`.
+        max_seconds: How long a run may take, less its time waiting, or None for no limit.
         max_parallel_calls: The most calls of one step that run at once.
         model: Which of the coordinator's models to use, or None for its default.
         fallback_model: Which to turn to, for a step, when that one fails.
@@ -31,8 +44,17 @@ class Agent:
     name: str
     instructions: str = ""
     tools: Sequence[Tool[..., Any] | str] = ()
+    tool_choice: Tool[..., Any] | str = "auto"
+    output: Any = None
+    finish_tool: bool = False
+    ask_user: bool = False
+    advice: bool = True
     max_steps: int = 20
     max_calls: int = 100
+    max_failed_steps: int | None = 3
+    max_repeats: int | None = 3
+    max_run_tokens: int | None = None
+    max_seconds: float | None = 3600
     max_parallel_calls: int = 16
     model: str | None = None
     fallback_model: str | None = None
@@ -41,47 +63,91 @@ class Agent:
 
     def __post_init__(self) -> None:
         check_name("agent", self.name)
+        owner = f"agent {self.name!r}"
         check_count(
-            f"agent {self.name!r}",
+            owner,
             1,
             max_steps=self.max_steps or 0,
             max_calls=self.max_calls or 0,
             max_parallel_calls=self.max_parallel_calls or 0,
+            max_failed_steps=self.max_failed_steps,
+            max_run_tokens=self.max_run_tokens,
             max_tokens=self.max_tokens,
         )
+        check_count(owner, 2, max_repeats=self.max_repeats)
+        check_positive(owner, max_seconds=self.max_seconds)
+        check_flags(owner, finish_tool=self.finish_tool, ask_user=self.ask_user, advice=self.advice)
         if not isinstance(self.instructions, str):
-            raise DefinitionError(f"`instructions` of agent {self.name!r} is not text. Use a str.")
+            raise DefinitionError(f"`instructions` of {owner} is not text. Use a str.")
         if (temperature := self.temperature) is not None and not (
             isinstance(temperature, int | float) and 0 <= temperature < math.inf
         ):
             raise DefinitionError(
-                f"`temperature` of agent {self.name!r} is {temperature!r}. Use a number, 0 or more."
+                f"`temperature` of {owner} is {temperature!r}. Use a number, 0 or more."
             )
-        if isinstance(self.tools, str) or not isinstance(self.tools, Collection):
-            raise DefinitionError(f"`tools` of agent {self.name!r} is {self.tools!r}. Use a list.")
-        for each in self.tools:
-            if not isinstance(each, Tool | str):
-                raise DefinitionError(
-                    f"{getattr(each, '__name__', each)!r} in the tools of agent {self.name!r} is "
-                    "not a tool. Decorate it with @tool."
-                )
-        for name, count in Counter(self.spec.tools).items():
-            if count > 1:
-                raise DefinitionError(
-                    f"Agent {self.name!r} has two tools named {name!r}. Rename or remove one."
-                )
+        self._check_tools(owner)
+        _ = self._output  # so that a mistake in it is raised here
+
+    @property
+    def validator(self) -> Tool[..., Any] | None:
+        """The tool that workers validate its answers with, if `output` is a type."""
+        return self._output[1]
 
     @property
     def spec(self) -> catalog_pb2.Agent:
         return catalog_pb2.Agent(
             name=self.name,
             instructions=self.instructions,
-            tools=[each if isinstance(each, str) else each.name for each in self.tools],
+            tools=map(_name, self.tools),
+            tool_choice=None if self.tool_choice == "auto" else _name(self.tool_choice),
+            output=self._output[0],
+            output_validator=self.validator.name if self.validator else None,
+            finish_tool=self.finish_tool,
+            ask_user=self.ask_user,
+            advice=self.advice,
             max_steps=self.max_steps,
             max_calls=self.max_calls,
+            max_failed_steps=self.max_failed_steps,
+            max_repeats=self.max_repeats,
+            max_run_tokens=self.max_run_tokens or TOKENS_PER_STEP * self.max_steps,
+            max_seconds=self.max_seconds,
             max_parallel_calls=self.max_parallel_calls,
             model=self.model,
             fallback_model=self.fallback_model,
             temperature=self.temperature,
             max_tokens=self.max_tokens,
         )
+
+    @cached_property
+    def _output(self) -> tuple[str, Tool[..., Any] | None]:
+        if self.output is None:
+            return "", None
+        queues = (each.spec.queue for each in self.tools if isinstance(each, Tool))
+        return read_output(self.name, self.output, next(queues, "default"))
+
+    def _check_tools(self, owner: str) -> None:
+        if isinstance(self.tools, str) or not isinstance(self.tools, Collection):
+            raise DefinitionError(f"`tools` of {owner} is {self.tools!r}. Use a list.")
+        for each in self.tools:
+            if not isinstance(each, Tool | str):
+                raise DefinitionError(
+                    f"{getattr(each, '__name__', each)!r} in the tools of {owner} is "
+                    "not a tool. Decorate it with @tool."
+                )
+        names = [*map(_name, self.tools)]
+        names += ["ask_user"] * self.ask_user + ["finish"] * self.finish_tool
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise DefinitionError(
+                    f"Agent {self.name!r} has two tools named {name!r}. Rename or remove one."
+                )
+        choices = ["auto", "none", *(["required"] if names else []), *names]
+        if _name(self.tool_choice) not in choices:
+            raise DefinitionError(
+                f"`tool_choice` of {owner} is {self.tool_choice!r}. "
+                f"Use one of: {', '.join(choices[:50])}."
+            )
+
+
+def _name(tool: Tool[..., Any] | str) -> str:
+    return tool.name if isinstance(tool, Tool) else tool

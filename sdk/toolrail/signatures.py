@@ -9,7 +9,7 @@ from itertools import filterfalse
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
@@ -46,7 +46,7 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
     parameters = _model_parameters(function, name)
     adapter = _arguments_adapter(parameters, name)
     try:
-        schema = adapter.json_schema(schema_generator=_ToolSchema)
+        schema = adapter.json_schema(schema_generator=ToolSchema)
     except PydanticUserError as error:
         raise _no_schema(name, error) from error
     description, notes = _read_docstring(inspect.getdoc(function) or "")
@@ -61,6 +61,14 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
                 "parameters. Make the two agree."
             )
     return Signature(description, schema, adapter.validate_json)
+
+
+def describe_faults(error: ValidationError) -> str:
+    """What Pydantic found wrong, for the model to read."""
+    return " ".join(
+        f"{'.'.join(map(str, each['loc']))}: {each['msg'].rstrip('.')}.".removeprefix(": ")
+        for each in error.errors()[:20]
+    )
 
 
 def context_parameter(function: Callable[..., Any]) -> str | None:
@@ -145,7 +153,7 @@ def _no_schema(name: str, error: PydanticUserError) -> DefinitionError:
     )
 
 
-class _ToolSchema(GenerateJsonSchema):
+class ToolSchema(GenerateJsonSchema):
     """Leaves out titles, which cost tokens, and refuses fields that would be silently dropped."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:

@@ -6,10 +6,11 @@ import inspect
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from toolrail.checks import BoundCheck
 from toolrail.errors import DefinitionError
 from toolrail.signatures import context_parameter, read_signature
 from toolrail.v1 import catalog_pb2
@@ -26,6 +27,27 @@ class Breaker:
     seconds: float = 10
 
 
+@dataclass(frozen=True)
+class Approval:
+    """What a tool's `check` returns to make the call wait for a person.
+
+    Args:
+        summary: What the person is shown, beside the arguments.
+        expires: Seconds until the request lapses. The default is the tool's `approval_expires`.
+    """
+
+    summary: str
+    expires: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.summary, str) and self.summary.strip()):
+            raise DefinitionError("An Approval needs a summary. Say what the call would do.")
+        check_positive("an Approval", expires=self.expires)
+
+
+Check = Callable[..., Approval | Awaitable[Approval | None] | None]
+
+
 class Options(TypedDict, total=False):
     """The keywords that `tool` and `Tool` share. `Tool` says what each means."""
 
@@ -33,6 +55,10 @@ class Options(TypedDict, total=False):
     idempotent: bool
     key: str | Sequence[str]
     approval: bool
+    check: Check | None
+    approval_expires: float | None
+    polled: bool
+    ends_run: bool
     timeout: float
     retries: int
     queue: str
@@ -55,6 +81,11 @@ class Tool(Generic[P, R]):
         idempotent: Whether a write may be attempted again after an interruption.
         key: Templates such as "order:{order_id}". Writes on one key never overlap.
         approval: Whether every call waits for a person.
+        check: Runs before each call, as a read, with whichever of the function's parameters it
+            names. It returns None, raises `ToolError`, or returns an `Approval`.
+        approval_expires: Seconds until a request for approval lapses, or None for never.
+        polled: Whether it is meant to be called again and again with the same arguments.
+        ends_run: Whether its success ends the run, with its result as the output.
         timeout: Seconds from an attempt's start until it is killed.
         retries: Further attempts after transient failures, for reads and idempotent writes.
         queue: Only workers that serve this queue run it.
@@ -75,6 +106,10 @@ class Tool(Generic[P, R]):
         idempotent: bool = False,
         key: str | Sequence[str] = (),
         approval: bool = False,
+        check: Check | None = None,
+        approval_expires: float | None = None,
+        polled: bool = False,
+        ends_run: bool = False,
         timeout: float = 30,
         retries: int = 2,
         queue: str = "default",
@@ -92,8 +127,10 @@ class Tool(Generic[P, R]):
             raise DefinitionError(f"Tool {name!r} is a generator. Make it return its result.")
         if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
             raise DefinitionError(f'The parameters of {owner} must be a schema of type "object".')
-        _check_flags(owner, idempotent=idempotent, approval=approval, isolated=isolated)
+        check_flags(owner, idempotent=idempotent, approval=approval, isolated=isolated)
+        check_flags(owner, polled=polled, ends_run=ends_run)
         check_positive(owner, timeout=0 if timeout is None else timeout, rate=rate)
+        check_positive(owner, approval_expires=approval_expires)
         check_count(owner, 0, retries=retries)
         check_count(owner, 1, concurrency=concurrency)
         if breaker:
@@ -120,8 +157,11 @@ class Tool(Generic[P, R]):
         self.function = function
         self.context_parameter = context_parameter(function)
         self.parse: Callable[[str], dict[str, Any]] = json.loads
-        can_share = inspect.iscoroutinefunction(function) and (effect == "read" or idempotent)
+        self.check = None if check is None else BoundCheck(owner, check, function, parameters)
+        is_async = all(map(inspect.iscoroutinefunction, [function, check or function]))
+        can_share = is_async and (effect == "read" or idempotent)
         contract = [name, _without_prose(parameters), effect, idempotent, keys, approval]
+        contract += ["check"] if check else []
         self.spec = catalog_pb2.Tool(
             name=name,
             description=description,
@@ -139,6 +179,10 @@ class Tool(Generic[P, R]):
             rate=rate,
             breaker_failures=breaker.failures if breaker else 0,
             breaker_seconds=breaker.seconds if breaker else 0,
+            has_check=bool(check),
+            approval_seconds=approval_expires,
+            polled=polled,
+            ends_run=ends_run,
         )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -214,7 +258,7 @@ def _is_whole(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
-def _check_flags(owner: str, **options: bool) -> None:
+def check_flags(owner: str, **options: bool) -> None:
     for option, value in options.items():
         if not isinstance(value, bool):
             raise DefinitionError(f"`{option}` of {owner} is {value!r}. Use True or False.")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from toolrail.v1 import transport_pb2 as wire
-from toolrail.v1.catalog_pb2 import Tool
+from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
 from toolrail.v1.event_pb2 import Outcome
 from toolrail.v1.runner_pb2 import Job
 
@@ -16,7 +16,7 @@ class Held:
     tool: Tool
     attempt: wire.Attempt
     coordinator: str
-    must_ask: bool
+    is_stale: bool
     nonce: bytes = field(default_factory=lambda: os.urandom(8))
     phase: wire.Phase.ValueType = wire.PHASE_QUEUED
     since: float = field(default_factory=time.monotonic)
@@ -34,6 +34,10 @@ class Held:
     @property
     def token(self) -> bytes:
         return self.attempt.token
+
+    @property
+    def is_write(self) -> bool:
+        return self.tool.effect == EFFECT_WRITE and not self.attempt.is_check
 
     def start(self) -> Job:
         self.phase, self.started_ns = wire.PHASE_RUNNING, time.time_ns()

@@ -13,7 +13,7 @@ from toolrail.telemetry import exports
 from toolrail.transport import BEAT_SECONDS, START_WINDOW_SECONDS, Mailbox
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import transport_pb2 as wire
-from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
+from toolrail.v1.catalog_pb2 import Tool
 from toolrail_worker import outcomes
 from toolrail_worker.held import Held
 from toolrail_worker.isolated_lane import IsolatedLane
@@ -58,13 +58,13 @@ class Supervisor:
 
     def deliver(self, delivery: wire.Delivery) -> None:
         tool = self._tools[delivery.tool]
-        must_ask = tool.effect == EFFECT_WRITE or time.time() - delivery.sent_at > _FRESH_SECONDS
+        is_stale = time.time() - delivery.sent_at > _FRESH_SECONDS
         for attempt in delivery.attempts:
             if attempt.token in self._held:
                 self._adopt(attempt.token, delivery.coordinator, attempt.fence)
                 self._on_room(tool)
                 continue
-            held = self._held[attempt.token] = Held(tool, attempt, delivery.coordinator, must_ask)
+            held = self._held[attempt.token] = Held(tool, attempt, delivery.coordinator, is_stale)
             held.is_isolated = tool.isolated or attempt.isolate or tool.name in self.shared.unfit
             self._lane(held).submit(held)
             if not self._unnoticed:
@@ -126,7 +126,7 @@ class Supervisor:
         return self.isolated if held.is_isolated else self.shared
 
     def _on_turn(self, held: Held) -> None:
-        if held.must_ask or time.monotonic() - held.since > _FRESH_SECONDS:
+        if held.is_write or held.is_stale or time.monotonic() - held.since > _FRESH_SECONDS:
             held.phase = wire.PHASE_ASKING
             self._unanswered_since.setdefault(held.coordinator, time.monotonic())
             self._report(held)
@@ -143,7 +143,7 @@ class Supervisor:
             self._on_room(held.tool)
 
     def _go(self, held: Held, go: wire.GoAhead) -> None:
-        held.is_granted = held.tool.effect == EFFECT_WRITE
+        held.is_granted = held.is_write
         self._start(held, latest=go.asked_at + START_WINDOW_SECONDS if go.asked_at else 0)
 
     def _start(self, held: Held, latest: float = float("inf")) -> None:

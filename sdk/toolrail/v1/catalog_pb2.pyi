@@ -19,6 +19,30 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _BuiltIn:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _BuiltInEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_BuiltIn.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    BUILT_IN_UNSPECIFIED: _BuiltIn.ValueType  # 0
+    """A worker runs it."""
+    BUILT_IN_FINISH: _BuiltIn.ValueType  # 1
+    """It gives the final answer."""
+    BUILT_IN_ASK_USER: _BuiltIn.ValueType  # 2
+    """It puts a question to a person."""
+
+class BuiltIn(_BuiltIn, metaclass=_BuiltInEnumTypeWrapper):
+    """The tools that need no worker."""
+
+BUILT_IN_UNSPECIFIED: BuiltIn.ValueType  # 0
+"""A worker runs it."""
+BUILT_IN_FINISH: BuiltIn.ValueType  # 1
+"""It gives the final answer."""
+BUILT_IN_ASK_USER: BuiltIn.ValueType  # 2
+"""It puts a question to a person."""
+global___BuiltIn = BuiltIn
+
 class _Effect:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -89,6 +113,16 @@ class Agent(google.protobuf.message.Message):
     MAX_TOKENS_FIELD_NUMBER: builtins.int
     MODEL_FIELD_NUMBER: builtins.int
     FALLBACK_MODEL_FIELD_NUMBER: builtins.int
+    MAX_FAILED_STEPS_FIELD_NUMBER: builtins.int
+    MAX_REPEATS_FIELD_NUMBER: builtins.int
+    MAX_RUN_TOKENS_FIELD_NUMBER: builtins.int
+    MAX_SECONDS_FIELD_NUMBER: builtins.int
+    TOOL_CHOICE_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
+    OUTPUT_VALIDATOR_FIELD_NUMBER: builtins.int
+    FINISH_TOOL_FIELD_NUMBER: builtins.int
+    ASK_USER_FIELD_NUMBER: builtins.int
+    ADVICE_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Unique in the tenant's catalog."""
     instructions: builtins.str
@@ -107,6 +141,26 @@ class Agent(google.protobuf.message.Message):
     """Which of the coordinator's models it uses; empty for the default."""
     fallback_model: builtins.str
     """The model to turn to when that one fails; empty for none."""
+    max_failed_steps: builtins.int
+    """How many failed steps in a row stop a run; 0 for no limit."""
+    max_repeats: builtins.int
+    """How many times the same calls may give the same results before a run stops; 0 for no limit."""
+    max_run_tokens: builtins.int
+    """How many tokens of requests and replies stop a run; 0 for no limit."""
+    max_seconds: builtins.float
+    """How long a run may take, less its time waiting for a person; 0 for no limit."""
+    tool_choice: builtins.str
+    """"required", "none" or a tool's name; empty leaves it to the model."""
+    output: builtins.str
+    """The JSON Schema of the final answer, as JSON text; empty for prose."""
+    output_validator: builtins.str
+    """The tool that applies the rules of `output` that a schema cannot state. The model never sees it."""
+    finish_tool: builtins.bool
+    """Whether the model gets the `finish` tool."""
+    ask_user: builtins.bool
+    """Whether the model gets the `ask_user` tool."""
+    advice: builtins.bool
+    """Whether the coordinator adds its advice on failures and empty results to the instructions."""
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of its tools, which may belong to other apps."""
@@ -124,9 +178,19 @@ class Agent(google.protobuf.message.Message):
         max_tokens: builtins.int | None = ...,
         model: builtins.str | None = ...,
         fallback_model: builtins.str | None = ...,
+        max_failed_steps: builtins.int | None = ...,
+        max_repeats: builtins.int | None = ...,
+        max_run_tokens: builtins.int | None = ...,
+        max_seconds: builtins.float | None = ...,
+        tool_choice: builtins.str | None = ...,
+        output: builtins.str | None = ...,
+        output_validator: builtins.str | None = ...,
+        finish_tool: builtins.bool | None = ...,
+        ask_user: builtins.bool | None = ...,
+        advice: builtins.bool | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_temperature", b"_temperature", "temperature", b"temperature"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_temperature", b"_temperature", "fallback_model", b"fallback_model", "instructions", b"instructions", "max_calls", b"max_calls", "max_parallel_calls", b"max_parallel_calls", "max_steps", b"max_steps", "max_tokens", b"max_tokens", "model", b"model", "name", b"name", "temperature", b"temperature", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_temperature", b"_temperature", "advice", b"advice", "ask_user", b"ask_user", "fallback_model", b"fallback_model", "finish_tool", b"finish_tool", "instructions", b"instructions", "max_calls", b"max_calls", "max_failed_steps", b"max_failed_steps", "max_parallel_calls", b"max_parallel_calls", "max_repeats", b"max_repeats", "max_run_tokens", b"max_run_tokens", "max_seconds", b"max_seconds", "max_steps", b"max_steps", "max_tokens", b"max_tokens", "model", b"model", "name", b"name", "output", b"output", "output_validator", b"output_validator", "temperature", b"temperature", "tool_choice", b"tool_choice", "tools", b"tools"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_temperature", b"_temperature"]) -> typing.Literal["temperature"] | None: ...
 
 global___Agent = Agent
@@ -153,6 +217,15 @@ class Tool(google.protobuf.message.Message):
     RATE_FIELD_NUMBER: builtins.int
     BREAKER_FAILURES_FIELD_NUMBER: builtins.int
     BREAKER_SECONDS_FIELD_NUMBER: builtins.int
+    HAS_CHECK_FIELD_NUMBER: builtins.int
+    APPROVAL_SECONDS_FIELD_NUMBER: builtins.int
+    POLLED_FIELD_NUMBER: builtins.int
+    ENDS_RUN_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
+    EXAMPLES_FIELD_NUMBER: builtins.int
+    ERRORS_FIELD_NUMBER: builtins.int
+    EFFECT_IS_ASSUMED_FIELD_NUMBER: builtins.int
+    BUILT_IN_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Unique in the tenant's catalog."""
     description: builtins.str
@@ -166,7 +239,7 @@ class Tool(google.protobuf.message.Message):
     approval: builtins.bool
     """Whether every call waits for a person's approval."""
     contract: builtins.str
-    """A hash of the name, schema, effect, keys and approval. Calls are routed by it."""
+    """A hash of the name, parameters, effect, keys, approval and `has_check`. Calls are routed by it."""
     timeout_seconds: builtins.float
     """How long an attempt may run."""
     retries: builtins.int
@@ -183,9 +256,31 @@ class Tool(google.protobuf.message.Message):
     """How many failed calls in a row open its breaker; 0 for no breaker."""
     breaker_seconds: builtins.float
     """How long its breaker stays open before one call may try again."""
+    has_check: builtins.bool
+    """Whether a check runs before each call, as a read."""
+    approval_seconds: builtins.float
+    """How long a request for approval stands; 0 for ever."""
+    polled: builtins.bool
+    """Whether it is meant to be called again and again with the same arguments."""
+    ends_run: builtins.bool
+    """Whether its success ends the run, with its result as the output."""
+    output: builtins.str
+    """The JSON Schema of its result, as JSON text; empty if it declares none."""
+    effect_is_assumed: builtins.bool
+    """Whether it is a write only because it declares no effect."""
+    built_in: global___BuiltIn.ValueType
+    """Set if the coordinator answers its calls itself."""
     @property
     def keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Templates such as "order:{order_id}" that name the resources that a call touches."""
+
+    @property
+    def examples(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Sample arguments, each a JSON object."""
+
+    @property
+    def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DocumentedError]:
+        """The failures that it documents."""
 
     def __init__(
         self,
@@ -206,7 +301,38 @@ class Tool(google.protobuf.message.Message):
         rate: builtins.float | None = ...,
         breaker_failures: builtins.int | None = ...,
         breaker_seconds: builtins.float | None = ...,
+        has_check: builtins.bool | None = ...,
+        approval_seconds: builtins.float | None = ...,
+        polled: builtins.bool | None = ...,
+        ends_run: builtins.bool | None = ...,
+        output: builtins.str | None = ...,
+        examples: collections.abc.Iterable[builtins.str] | None = ...,
+        errors: collections.abc.Iterable[global___DocumentedError] | None = ...,
+        effect_is_assumed: builtins.bool | None = ...,
+        built_in: global___BuiltIn.ValueType | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "breaker_failures", b"breaker_failures", "breaker_seconds", b"breaker_seconds", "concurrency", b"concurrency", "contract", b"contract", "description", b"description", "effect", b"effect", "idempotent", b"idempotent", "isolated", b"isolated", "keys", b"keys", "name", b"name", "parameters", b"parameters", "queue", b"queue", "rate", b"rate", "retries", b"retries", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_seconds", b"approval_seconds", "breaker_failures", b"breaker_failures", "breaker_seconds", b"breaker_seconds", "built_in", b"built_in", "concurrency", b"concurrency", "contract", b"contract", "description", b"description", "effect", b"effect", "effect_is_assumed", b"effect_is_assumed", "ends_run", b"ends_run", "errors", b"errors", "examples", b"examples", "has_check", b"has_check", "idempotent", b"idempotent", "isolated", b"isolated", "keys", b"keys", "name", b"name", "output", b"output", "parameters", b"parameters", "polled", b"polled", "queue", b"queue", "rate", b"rate", "retries", b"retries", "timeout_seconds", b"timeout_seconds"]) -> None: ...
 
 global___Tool = Tool
+
+@typing.final
+class DocumentedError(google.protobuf.message.Message):
+    """A failure that the model is told to expect."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: builtins.int
+    MEANING_FIELD_NUMBER: builtins.int
+    code: builtins.str
+    """The code."""
+    meaning: builtins.str
+    """What it means, and what to do."""
+    def __init__(
+        self,
+        *,
+        code: builtins.str | None = ...,
+        meaning: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "meaning", b"meaning"]) -> None: ...
+
+global___DocumentedError = DocumentedError

@@ -86,9 +86,9 @@ class RunView(google.protobuf.message.Message):
     input: builtins.str
     """The user's message."""
     output: builtins.str
-    """The last text that the model wrote: the answer, once the run has completed."""
+    """The answer once the run has completed, and until then the last text that the model wrote."""
     reason: builtins.str
-    """Why it ended, unless it completed."""
+    """Why it ended, unless it completed with the model's answer."""
     steps: builtins.int
     """How many replies the model gave."""
     @property
@@ -132,12 +132,14 @@ class CallView(google.protobuf.message.Message):
     APPROVAL_FIELD_NUMBER: builtins.int
     RESOLUTION_FIELD_NUMBER: builtins.int
     LATE_OUTCOMES_FIELD_NUMBER: builtins.int
+    APPROVAL_REQUEST_FIELD_NUMBER: builtins.int
+    CHECKS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session's id."""
     ended: builtins.bool
     """Whether it has its result: `failure` if that is set, else the last attempt's `result`."""
     pending: builtins.str
-    """Why it waits for a person's approval, while it does."""
+    """Why it waits for a person, or its question, while it does."""
     @property
     def call(self) -> toolrail.v1.event_pb2.Call:
         """The call as the model made it."""
@@ -162,6 +164,14 @@ class CallView(google.protobuf.message.Message):
     def late_outcomes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.event_pb2.Outcome]:
         """What lost workers reported afterwards."""
 
+    @property
+    def approval_request(self) -> toolrail.v1.event_pb2.ApprovalRequested:
+        """What a person was asked."""
+
+    @property
+    def checks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.event_pb2.Outcome]:
+        """What became of each attempt at its check, once that has passed."""
+
     def __init__(
         self,
         *,
@@ -174,9 +184,11 @@ class CallView(google.protobuf.message.Message):
         approval: toolrail.v1.event_pb2.ApprovalDecided | None = ...,
         resolution: toolrail.v1.event_pb2.CallResolved | None = ...,
         late_outcomes: collections.abc.Iterable[toolrail.v1.event_pb2.Outcome] | None = ...,
+        approval_request: toolrail.v1.event_pb2.ApprovalRequested | None = ...,
+        checks: collections.abc.Iterable[toolrail.v1.event_pb2.Outcome] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["approval", b"approval", "call", b"call", "failure", b"failure", "resolution", b"resolution"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "attempts", b"attempts", "call", b"call", "ended", b"ended", "failure", b"failure", "late_outcomes", b"late_outcomes", "pending", b"pending", "resolution", b"resolution", "session_id", b"session_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "call", b"call", "failure", b"failure", "resolution", b"resolution"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "attempts", b"attempts", "call", b"call", "checks", b"checks", "ended", b"ended", "failure", b"failure", "late_outcomes", b"late_outcomes", "pending", b"pending", "resolution", b"resolution", "session_id", b"session_id"]) -> None: ...
 
 global___CallView = CallView
 
@@ -192,6 +204,7 @@ class StartRunRequest(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
     CONTEXT_FIELD_NUMBER: builtins.int
+    INTERRUPT_FIELD_NUMBER: builtins.int
     agent: builtins.str
     """The agent's name."""
     input: builtins.str
@@ -204,6 +217,8 @@ class StartRunRequest(google.protobuf.message.Message):
     """Whom the session is for."""
     context: builtins.str
     """Values for this run's tools, as a JSON object. The model never sees them."""
+    interrupt: builtins.bool
+    """If the session has a run under way: whether to cut its step short, and not wait for the next."""
     def __init__(
         self,
         *,
@@ -213,8 +228,9 @@ class StartRunRequest(google.protobuf.message.Message):
         request_id: builtins.str | None = ...,
         user: builtins.str | None = ...,
         context: builtins.str | None = ...,
+        interrupt: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context", b"context", "input", b"input", "request_id", b"request_id", "session_id", b"session_id", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context", b"context", "input", b"input", "interrupt", b"interrupt", "request_id", b"request_id", "session_id", b"session_id", "user", b"user"]) -> None: ...
 
 global___StartRunRequest = StartRunRequest
 
@@ -227,20 +243,24 @@ class StartRunResponse(google.protobuf.message.Message):
     SESSION_ID_FIELD_NUMBER: builtins.int
     RUN_ID_FIELD_NUMBER: builtins.int
     REPEATED_FIELD_NUMBER: builtins.int
+    JOINED_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session's id."""
     run_id: builtins.str
     """The run's id."""
     repeated: builtins.bool
     """Whether an earlier request with this request id had started it."""
+    joined: builtins.bool
+    """Whether the input joined a run that was under way."""
     def __init__(
         self,
         *,
         session_id: builtins.str | None = ...,
         run_id: builtins.str | None = ...,
         repeated: builtins.bool | None = ...,
+        joined: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["repeated", b"repeated", "run_id", b"run_id", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["joined", b"joined", "repeated", b"repeated", "run_id", b"run_id", "session_id", b"session_id"]) -> None: ...
 
 global___StartRunResponse = StartRunResponse
 
@@ -647,8 +667,57 @@ class ListFailedCallsResponse(google.protobuf.message.Message):
 global___ListFailedCallsResponse = ListFailedCallsResponse
 
 @typing.final
+class WatchApprovalsRequest(google.protobuf.message.Message):
+    """Watches for calls that wait for a person."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: builtins.int
+    FOLLOW_FIELD_NUMBER: builtins.int
+    agent: builtins.str
+    """Only this agent's."""
+    follow: builtins.bool
+    """Whether to stay for new ones. Otherwise the stream ends after those that wait now."""
+    def __init__(
+        self,
+        *,
+        agent: builtins.str | None = ...,
+        follow: builtins.bool | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "follow", b"follow"]) -> None: ...
+
+global___WatchApprovalsRequest = WatchApprovalsRequest
+
+@typing.final
+class WatchApprovalsResponse(google.protobuf.message.Message):
+    """Calls that wait for a person. Each comes once in a stream, and again in a new stream."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: builtins.int
+    CALLS_FIELD_NUMBER: builtins.int
+    @property
+    def session(self) -> global___SessionSummary:
+        """The session that they belong to."""
+
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CallView]:
+        """In the model's order."""
+
+    def __init__(
+        self,
+        *,
+        session: global___SessionSummary | None = ...,
+        calls: collections.abc.Iterable[global___CallView] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "session", b"session"]) -> None: ...
+
+global___WatchApprovalsResponse = WatchApprovalsResponse
+
+@typing.final
 class DecideApprovalRequest(google.protobuf.message.Message):
-    """Approves or denies a call."""
+    """Approves, denies or answers a call."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -80,6 +80,11 @@ class CoordinatorServiceStub(object):
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ListFailedCallsRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ListFailedCallsResponse.FromString,
                 _registered_method=True)
+        self.WatchApprovals = channel.unary_stream(
+                '/toolrail.v1.CoordinatorService/WatchApprovals',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.WatchApprovalsRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.WatchApprovalsResponse.FromString,
+                _registered_method=True)
         self.DecideApproval = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/DecideApproval',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.DecideApprovalRequest.SerializeToString,
@@ -102,7 +107,7 @@ class CoordinatorServiceServicer(object):
     """
 
     def StartRun(self, request, context):
-        """Starts a run, and returns once it is committed.
+        """Starts a run, or adds input to the session's run under way, and returns once that is committed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -164,8 +169,15 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchApprovals(self, request, context):
+        """Streams the calls that wait for a person: those that do now, and then each new one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DecideApproval(self, request, context):
-        """Approves or denies a call that waits for a person.
+        """Approves, denies or answers a call that waits for a person.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -232,6 +244,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.ListFailedCalls,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ListFailedCallsRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ListFailedCallsResponse.SerializeToString,
+            ),
+            'WatchApprovals': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchApprovals,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.WatchApprovalsRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.WatchApprovalsResponse.SerializeToString,
             ),
             'DecideApproval': grpc.unary_unary_rpc_method_handler(
                     servicer.DecideApproval,
@@ -493,6 +510,33 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/ListFailedCalls',
             toolrail_dot_v1_dot_coordinator__pb2.ListFailedCallsRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.ListFailedCallsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchApprovals(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/WatchApprovals',
+            toolrail_dot_v1_dot_coordinator__pb2.WatchApprovalsRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.WatchApprovalsResponse.FromString,
             options,
             channel_credentials,
             insecure,

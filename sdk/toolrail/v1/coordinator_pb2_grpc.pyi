@@ -25,7 +25,7 @@ class CoordinatorServiceStub:
         toolrail.v1.coordinator_pb2.StartRunRequest,
         toolrail.v1.coordinator_pb2.StartRunResponse,
     ]
-    """Starts a run, and returns once it is committed."""
+    """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
 
     GetRun: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.GetRunRequest,
@@ -75,11 +75,17 @@ class CoordinatorServiceStub:
     ]
     """Lists the calls that failed, newest session first."""
 
+    WatchApprovals: grpc.UnaryStreamMultiCallable[
+        toolrail.v1.coordinator_pb2.WatchApprovalsRequest,
+        toolrail.v1.coordinator_pb2.WatchApprovalsResponse,
+    ]
+    """Streams the calls that wait for a person: those that do now, and then each new one."""
+
     DecideApproval: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.DecideApprovalRequest,
         toolrail.v1.coordinator_pb2.DecideApprovalResponse,
     ]
-    """Approves or denies a call that waits for a person."""
+    """Approves, denies or answers a call that waits for a person."""
 
     ResolveCall: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.ResolveCallRequest,
@@ -100,7 +106,7 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.StartRunRequest,
         toolrail.v1.coordinator_pb2.StartRunResponse,
     ]
-    """Starts a run, and returns once it is committed."""
+    """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
 
     GetRun: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.GetRunRequest,
@@ -150,11 +156,17 @@ class CoordinatorServiceAsyncStub:
     ]
     """Lists the calls that failed, newest session first."""
 
+    WatchApprovals: grpc.aio.UnaryStreamMultiCallable[
+        toolrail.v1.coordinator_pb2.WatchApprovalsRequest,
+        toolrail.v1.coordinator_pb2.WatchApprovalsResponse,
+    ]
+    """Streams the calls that wait for a person: those that do now, and then each new one."""
+
     DecideApproval: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.DecideApprovalRequest,
         toolrail.v1.coordinator_pb2.DecideApprovalResponse,
     ]
-    """Approves or denies a call that waits for a person."""
+    """Approves, denies or answers a call that waits for a person."""
 
     ResolveCall: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.ResolveCallRequest,
@@ -177,7 +189,7 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         request: toolrail.v1.coordinator_pb2.StartRunRequest,
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.StartRunResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.StartRunResponse]]:
-        """Starts a run, and returns once it is committed."""
+        """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
 
     @abc.abstractmethod
     def GetRun(
@@ -244,12 +256,20 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         """Lists the calls that failed, newest session first."""
 
     @abc.abstractmethod
+    def WatchApprovals(
+        self,
+        request: toolrail.v1.coordinator_pb2.WatchApprovalsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolrail.v1.coordinator_pb2.WatchApprovalsResponse], collections.abc.AsyncIterator[toolrail.v1.coordinator_pb2.WatchApprovalsResponse]]:
+        """Streams the calls that wait for a person: those that do now, and then each new one."""
+
+    @abc.abstractmethod
     def DecideApproval(
         self,
         request: toolrail.v1.coordinator_pb2.DecideApprovalRequest,
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.DecideApprovalResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.DecideApprovalResponse]]:
-        """Approves or denies a call that waits for a person."""
+        """Approves, denies or answers a call that waits for a person."""
 
     @abc.abstractmethod
     def ResolveCall(

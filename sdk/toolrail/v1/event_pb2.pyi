@@ -39,7 +39,7 @@ class _RunStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     RUN_STATUS_COMPLETED: _RunStatus.ValueType  # 3
     """The model gave its answer."""
     RUN_STATUS_STOPPED: _RunStatus.ValueType  # 4
-    """A limit ended it."""
+    """A guard ended it."""
     RUN_STATUS_CANCELLED: _RunStatus.ValueType  # 5
     """A client cancelled it."""
     RUN_STATUS_FAILED: _RunStatus.ValueType  # 6
@@ -57,7 +57,7 @@ RUN_STATUS_WAITING: RunStatus.ValueType  # 2
 RUN_STATUS_COMPLETED: RunStatus.ValueType  # 3
 """The model gave its answer."""
 RUN_STATUS_STOPPED: RunStatus.ValueType  # 4
-"""A limit ended it."""
+"""A guard ended it."""
 RUN_STATUS_CANCELLED: RunStatus.ValueType  # 5
 """A client cancelled it."""
 RUN_STATUS_FAILED: RunStatus.ValueType  # 6
@@ -155,6 +155,12 @@ class Event(google.protobuf.message.Message):
     RUN_WAITING_FIELD_NUMBER: builtins.int
     CALL_RESOLVED_FIELD_NUMBER: builtins.int
     NOTE_ADDED_FIELD_NUMBER: builtins.int
+    INPUT_QUEUED_FIELD_NUMBER: builtins.int
+    INPUT_DELIVERED_FIELD_NUMBER: builtins.int
+    CHECK_PASSED_FIELD_NUMBER: builtins.int
+    REPLY_CORRECTED_FIELD_NUMBER: builtins.int
+    ANSWER_SUBMITTED_FIELD_NUMBER: builtins.int
+    GUARD_FIRED_FIELD_NUMBER: builtins.int
     number: builtins.int
     """Its place in the log, from 1 with no gaps. 0 marks a transient event, which is not stored."""
     @property
@@ -215,15 +221,15 @@ class Event(google.protobuf.message.Message):
 
     @property
     def cancel_requested(self) -> global___CancelRequested:
-        """A client cancelled the run or one call."""
+        """The run or one call was cancelled."""
 
     @property
     def approval_requested(self) -> global___ApprovalRequested:
-        """A call needs a person's approval."""
+        """A call needs a person's approval or answer."""
 
     @property
     def approval_decided(self) -> global___ApprovalDecided:
-        """A person approved or denied a call."""
+        """A person approved, denied or answered a call, or the time to do so ran out."""
 
     @property
     def run_waiting(self) -> global___RunWaiting:
@@ -236,6 +242,30 @@ class Event(google.protobuf.message.Message):
     @property
     def note_added(self) -> global___NoteAdded:
         """The model was told something outside any call's result."""
+
+    @property
+    def input_queued(self) -> global___InputQueued:
+        """More input came while the run was under way."""
+
+    @property
+    def input_delivered(self) -> global___InputDelivered:
+        """The queued input was put before the model."""
+
+    @property
+    def check_passed(self) -> global___CheckPassed:
+        """A call's check let it go on."""
+
+    @property
+    def reply_corrected(self) -> global___ReplyCorrected:
+        """A reply was not accepted as the answer."""
+
+    @property
+    def answer_submitted(self) -> global___AnswerSubmitted:
+        """An answer went to a worker to be validated."""
+
+    @property
+    def guard_fired(self) -> global___GuardFired:
+        """A guard is stopping the run, which gets one last reply."""
 
     def __init__(
         self,
@@ -261,10 +291,16 @@ class Event(google.protobuf.message.Message):
         run_waiting: global___RunWaiting | None = ...,
         call_resolved: global___CallResolved | None = ...,
         note_added: global___NoteAdded | None = ...,
+        input_queued: global___InputQueued | None = ...,
+        input_delivered: global___InputDelivered | None = ...,
+        check_passed: global___CheckPassed | None = ...,
+        reply_corrected: global___ReplyCorrected | None = ...,
+        answer_submitted: global___AnswerSubmitted | None = ...,
+        guard_fired: global___GuardFired | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "outcome_arrived_late", b"outcome_arrived_late", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added"] | None: ...
+    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "guard_fired", b"guard_fired", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "guard_fired", b"guard_fired", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired"] | None: ...
 
 global___Event = Event
 
@@ -333,17 +369,22 @@ class AgentPinned(google.protobuf.message.Message):
     AGENT_FIELD_NUMBER: builtins.int
     TOOLS_FIELD_NUMBER: builtins.int
     GRAMMAR_SCHEMAS_FIELD_NUMBER: builtins.int
+    OUTPUT_VALIDATOR_FIELD_NUMBER: builtins.int
     @property
     def agent(self) -> toolrail.v1.catalog_pb2.Agent:
-        """The agent."""
+        """The agent, with its instructions as the model reads them."""
 
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.catalog_pb2.Tool]:
-        """Its tools, in the order shown."""
+        """Its tools, as shown and in that order."""
 
     @property
     def grammar_schemas(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """By tool name: the looser schema that a constrained request shows, where one is needed."""
+
+    @property
+    def output_validator(self) -> toolrail.v1.catalog_pb2.Tool:
+        """The tool that the agent's `output_validator` names."""
 
     def __init__(
         self,
@@ -351,9 +392,10 @@ class AgentPinned(google.protobuf.message.Message):
         agent: toolrail.v1.catalog_pb2.Agent | None = ...,
         tools: collections.abc.Iterable[toolrail.v1.catalog_pb2.Tool] | None = ...,
         grammar_schemas: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        output_validator: toolrail.v1.catalog_pb2.Tool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["agent", b"agent"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "grammar_schemas", b"grammar_schemas", "tools", b"tools"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["agent", b"agent", "output_validator", b"output_validator"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "grammar_schemas", b"grammar_schemas", "output_validator", b"output_validator", "tools", b"tools"]) -> None: ...
 
 global___AgentPinned = AgentPinned
 
@@ -366,20 +408,24 @@ class ModelRequested(google.protobuf.message.Message):
     SETTINGS_FIELD_NUMBER: builtins.int
     DIGEST_FIELD_NUMBER: builtins.int
     CONSTRAINED_FIELD_NUMBER: builtins.int
+    WITHOUT_TOOLS_FIELD_NUMBER: builtins.int
     settings: builtins.str
     """The request's fields other than messages, tools and streaming, as a JSON object."""
     digest: builtins.bytes
     """The first 16 bytes of the SHA-256 of the request's body."""
     constrained: builtins.bool
     """Whether it asked the server to hold calls to their schemas."""
+    without_tools: builtins.bool
+    """Whether it showed no tools."""
     def __init__(
         self,
         *,
         settings: builtins.str | None = ...,
         digest: builtins.bytes | None = ...,
         constrained: builtins.bool | None = ...,
+        without_tools: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["constrained", b"constrained", "digest", b"digest", "settings", b"settings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["constrained", b"constrained", "digest", b"digest", "settings", b"settings", "without_tools", b"without_tools"]) -> None: ...
 
 global___ModelRequested = ModelRequested
 
@@ -420,6 +466,7 @@ class ModelFailed(google.protobuf.message.Message):
     RETRY_AFTER_SECONDS_FIELD_NUMBER: builtins.int
     OF_FALLBACK_FIELD_NUMBER: builtins.int
     BAD_GRAMMAR_FIELD_NUMBER: builtins.int
+    BAD_FORMAT_FIELD_NUMBER: builtins.int
     message: builtins.str
     """What went wrong."""
     transient: builtins.bool
@@ -430,6 +477,8 @@ class ModelFailed(google.protobuf.message.Message):
     """Whether it was the agent's fallback model that failed."""
     bad_grammar: builtins.bool
     """Whether the server could not compile the grammar. Later requests go without one."""
+    bad_format: builtins.bool
+    """Whether the server refused the `response_format`. Later requests ask for less."""
     def __init__(
         self,
         *,
@@ -438,8 +487,9 @@ class ModelFailed(google.protobuf.message.Message):
         retry_after_seconds: builtins.float | None = ...,
         of_fallback: builtins.bool | None = ...,
         bad_grammar: builtins.bool | None = ...,
+        bad_format: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["bad_grammar", b"bad_grammar", "message", b"message", "of_fallback", b"of_fallback", "retry_after_seconds", b"retry_after_seconds", "transient", b"transient"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bad_format", b"bad_format", "bad_grammar", b"bad_grammar", "message", b"message", "of_fallback", b"of_fallback", "retry_after_seconds", b"retry_after_seconds", "transient", b"transient"]) -> None: ...
 
 global___ModelFailed = ModelFailed
 
@@ -455,8 +505,9 @@ class ModelReplied(google.protobuf.message.Message):
     USAGE_FIELD_NUMBER: builtins.int
     REASONING_FIELD_NUMBER: builtins.int
     FIRST_TOKEN_SECONDS_FIELD_NUMBER: builtins.int
+    REPAIRS_FIELD_NUMBER: builtins.int
     text: builtins.str
-    """The reply's text."""
+    """The reply's text, less any calls that were written in it."""
     finish_reason: builtins.str
     """The server's reason for ending the reply."""
     reasoning: builtins.str
@@ -471,6 +522,10 @@ class ModelReplied(google.protobuf.message.Message):
     def usage(self) -> global___Usage:
         """What it cost."""
 
+    @property
+    def repairs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What was put right in the reply as a whole."""
+
     def __init__(
         self,
         *,
@@ -480,9 +535,10 @@ class ModelReplied(google.protobuf.message.Message):
         usage: global___Usage | None = ...,
         reasoning: builtins.str | None = ...,
         first_token_seconds: builtins.float | None = ...,
+        repairs: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["calls", b"calls", "finish_reason", b"finish_reason", "first_token_seconds", b"first_token_seconds", "reasoning", b"reasoning", "text", b"text", "usage", b"usage"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "finish_reason", b"finish_reason", "first_token_seconds", b"first_token_seconds", "reasoning", b"reasoning", "repairs", b"repairs", "text", b"text", "usage", b"usage"]) -> None: ...
 
 global___ModelReplied = ModelReplied
 
@@ -525,6 +581,7 @@ class Call(google.protobuf.message.Message):
     RAW_ARGUMENTS_FIELD_NUMBER: builtins.int
     KEYS_FIELD_NUMBER: builtins.int
     REFUSAL_FIELD_NUMBER: builtins.int
+    REPAIRS_FIELD_NUMBER: builtins.int
     number: builtins.int
     """Its place among the session's calls, from 1. Other events name the call by it."""
     id: builtins.str
@@ -543,6 +600,10 @@ class Call(google.protobuf.message.Message):
     def refusal(self) -> global___Failure:
         """Why it will not run, if it will not."""
 
+    @property
+    def repairs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What was put right in it. Each fault had only one reading."""
+
     def __init__(
         self,
         *,
@@ -553,9 +614,10 @@ class Call(google.protobuf.message.Message):
         raw_arguments: builtins.str | None = ...,
         keys: collections.abc.Iterable[builtins.str] | None = ...,
         refusal: global___Failure | None = ...,
+        repairs: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["refusal", b"refusal"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "id", b"id", "keys", b"keys", "name", b"name", "number", b"number", "raw_arguments", b"raw_arguments", "refusal", b"refusal"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "id", b"id", "keys", b"keys", "name", b"name", "number", b"number", "raw_arguments", b"raw_arguments", "refusal", b"refusal", "repairs", b"repairs"]) -> None: ...
 
 global___Call = Call
 
@@ -665,6 +727,7 @@ class Outcome(google.protobuf.message.Message):
     ERROR_FIELD_NUMBER: builtins.int
     TRANSIENT_FIELD_NUMBER: builtins.int
     DETAIL_FIELD_NUMBER: builtins.int
+    APPROVAL_FIELD_NUMBER: builtins.int
     ending: global___Ending.ValueType
     """How it ended."""
     worker: builtins.str
@@ -691,6 +754,10 @@ class Outcome(google.protobuf.message.Message):
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Its writes to working memory, as JSON text. Empty text deletes the key."""
 
+    @property
+    def approval(self) -> global___ApprovalWanted:
+        """From a check: that a person must approve the call."""
+
     def __init__(
         self,
         *,
@@ -704,11 +771,59 @@ class Outcome(google.protobuf.message.Message):
         error: builtins.str | None = ...,
         transient: builtins.bool | None = ...,
         detail: builtins.str | None = ...,
+        approval: global___ApprovalWanted | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["end_time", b"end_time", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "memory", b"memory", "result", b"result", "start_time", b"start_time", "transient", b"transient", "worker", b"worker"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval", b"approval", "end_time", b"end_time", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "memory", b"memory", "result", b"result", "start_time", b"start_time", "transient", b"transient", "worker", b"worker"]) -> None: ...
 
 global___Outcome = Outcome
+
+@typing.final
+class ApprovalWanted(google.protobuf.message.Message):
+    """A check's request for a person's approval."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUMMARY_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    summary: builtins.str
+    """What the person is shown."""
+    seconds: builtins.float
+    """How long the request stands; 0 leaves it to the tool."""
+    def __init__(
+        self,
+        *,
+        summary: builtins.str | None = ...,
+        seconds: builtins.float | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["seconds", b"seconds", "summary", b"summary"]) -> None: ...
+
+global___ApprovalWanted = ApprovalWanted
+
+@typing.final
+class CheckPassed(google.protobuf.message.Message):
+    """A call's check let it go on, with a person's approval if `outcome.approval` is set."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    OUTCOME_FIELD_NUMBER: builtins.int
+    call: builtins.int
+    """The call's number."""
+    @property
+    def outcome(self) -> global___Outcome:
+        """What became of the check's attempt."""
+
+    def __init__(
+        self,
+        *,
+        call: builtins.int | None = ...,
+        outcome: global___Outcome | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["outcome", b"outcome"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "outcome", b"outcome"]) -> None: ...
+
+global___CheckPassed = CheckPassed
 
 @typing.final
 class AttemptFailed(google.protobuf.message.Message):
@@ -830,51 +945,66 @@ global___OutcomeArrivedLate = OutcomeArrivedLate
 
 @typing.final
 class CancelRequested(google.protobuf.message.Message):
-    """A client cancelled the run or one call."""
+    """The run or one call was cancelled."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     RUN_ID_FIELD_NUMBER: builtins.int
     CALL_FIELD_NUMBER: builtins.int
+    CAUSE_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run's id."""
     call: builtins.int
     """The call's number, or 0 for the whole run."""
+    cause: builtins.str
+    """Why the coordinator withdrew the call; empty if a client cancelled."""
     def __init__(
         self,
         *,
         run_id: builtins.str | None = ...,
         call: builtins.int | None = ...,
+        cause: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "cause", b"cause", "run_id", b"run_id"]) -> None: ...
 
 global___CancelRequested = CancelRequested
 
 @typing.final
 class ApprovalRequested(google.protobuf.message.Message):
-    """A call needs a person's approval."""
+    """A call needs a person's approval or answer."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CALL_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: builtins.int
+    IS_QUESTION_FIELD_NUMBER: builtins.int
     call: builtins.int
     """The call's number."""
     reason: builtins.str
-    """Why."""
+    """Why, or the question."""
+    is_question: builtins.bool
+    """Whether it wants an answer in words."""
+    @property
+    def expire_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When the request lapses, if it does."""
+
     def __init__(
         self,
         *,
         call: builtins.int | None = ...,
         reason: builtins.str | None = ...,
+        expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        is_question: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call", "reason", b"reason"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["expire_time", b"expire_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "expire_time", b"expire_time", "is_question", b"is_question", "reason", b"reason"]) -> None: ...
 
 global___ApprovalRequested = ApprovalRequested
 
 @typing.final
 class ApprovalDecided(google.protobuf.message.Message):
-    """A person approved or denied a call."""
+    """A person approved, denied or answered a call, or the time to do so ran out."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -882,6 +1012,8 @@ class ApprovalDecided(google.protobuf.message.Message):
     APPROVED_FIELD_NUMBER: builtins.int
     BY_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
+    ANSWER_FIELD_NUMBER: builtins.int
+    EXPIRED_FIELD_NUMBER: builtins.int
     call: builtins.int
     """The call's number."""
     approved: builtins.bool
@@ -890,6 +1022,10 @@ class ApprovalDecided(google.protobuf.message.Message):
     """Who decided."""
     reason: builtins.str
     """Why. The model reads the reason for a denial."""
+    answer: builtins.str
+    """The answer to a question, which becomes the call's result."""
+    expired: builtins.bool
+    """Whether nobody decided in time. Only the coordinator sets it."""
     def __init__(
         self,
         *,
@@ -897,8 +1033,10 @@ class ApprovalDecided(google.protobuf.message.Message):
         approved: builtins.bool | None = ...,
         by: builtins.str | None = ...,
         reason: builtins.str | None = ...,
+        answer: builtins.str | None = ...,
+        expired: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["approved", b"approved", "by", b"by", "call", b"call", "reason", b"reason"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "approved", b"approved", "by", b"by", "call", b"call", "expired", b"expired", "reason", b"reason"]) -> None: ...
 
 global___ApprovalDecided = ApprovalDecided
 
@@ -963,27 +1101,139 @@ class NoteAdded(google.protobuf.message.Message):
 global___NoteAdded = NoteAdded
 
 @typing.final
+class InputQueued(google.protobuf.message.Message):
+    """More input came while the run was under way."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    INPUT_FIELD_NUMBER: builtins.int
+    INTERRUPTS_FIELD_NUMBER: builtins.int
+    interrupts: builtins.bool
+    """Whether the step under way is cut short for it."""
+    @property
+    def input(self) -> global___RunStarted:
+        """The run that it would have started in a session at rest."""
+
+    def __init__(
+        self,
+        *,
+        input: global___RunStarted | None = ...,
+        interrupts: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["input", b"input"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["input", b"input", "interrupts", b"interrupts"]) -> None: ...
+
+global___InputQueued = InputQueued
+
+@typing.final
+class InputDelivered(google.protobuf.message.Message):
+    """The queued input was put before the model."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___InputDelivered = InputDelivered
+
+@typing.final
+class ReplyCorrected(google.protobuf.message.Message):
+    """A reply was not accepted as the answer, which makes its step a failed one."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    IS_ABOUT_FORM_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """The message for the model."""
+    is_about_form: builtins.bool
+    """Whether only the answer's form was wrong, so that the next request needs no tools."""
+    def __init__(
+        self,
+        *,
+        text: builtins.str | None = ...,
+        is_about_form: builtins.bool | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["is_about_form", b"is_about_form", "text", b"text"]) -> None: ...
+
+global___ReplyCorrected = ReplyCorrected
+
+@typing.final
+class AnswerSubmitted(google.protobuf.message.Message):
+    """An answer went to a worker to be validated, in a call that the model never sees."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    @property
+    def call(self) -> global___Call:
+        """A call of the agent's output validator."""
+
+    def __init__(
+        self,
+        *,
+        call: global___Call | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["call", b"call"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call"]) -> None: ...
+
+global___AnswerSubmitted = AnswerSubmitted
+
+@typing.final
+class GuardFired(google.protobuf.message.Message):
+    """A guard is stopping the run, which gets one last reply with no tools."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GUARD_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    guard: builtins.str
+    """The agent's option that was reached, such as "max_steps"."""
+    reason: builtins.str
+    """The run's reason."""
+    text: builtins.str
+    """The message for the model."""
+    def __init__(
+        self,
+        *,
+        guard: builtins.str | None = ...,
+        reason: builtins.str | None = ...,
+        text: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["guard", b"guard", "reason", b"reason", "text", b"text"]) -> None: ...
+
+global___GuardFired = GuardFired
+
+@typing.final
 class RunEnded(google.protobuf.message.Message):
-    """The run ended. Its output is the last text that the model wrote in it."""
+    """The run ended."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     STATUS_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
     DIGEST_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
     status: global___RunStatus.ValueType
     """How."""
     reason: builtins.str
-    """Why, unless it completed."""
+    """Why, unless it completed with the model's answer."""
     digest: builtins.bytes
-    """The first 16 bytes of the SHA-256 of all messages so far and the working memory."""
+    """The first 16 bytes of the SHA-256 of all messages so far, the working memory and `output`."""
+    output: builtins.str
+    """The run's output, where that is not the last text that the model wrote."""
     def __init__(
         self,
         *,
         status: global___RunStatus.ValueType | None = ...,
         reason: builtins.str | None = ...,
         digest: builtins.bytes | None = ...,
+        output: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["digest", b"digest", "reason", b"reason", "status", b"status"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_output", b"_output", "output", b"output"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_output", b"_output", "digest", b"digest", "output", b"output", "reason", b"reason", "status", b"status"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_output", b"_output"]) -> typing.Literal["output"] | None: ...
 
 global___RunEnded = RunEnded

@@ -121,6 +121,7 @@ class Attempt(google.protobuf.message.Message):
     MEMORY_FIELD_NUMBER: builtins.int
     ISOLATE_FIELD_NUMBER: builtins.int
     TRACEPARENT_FIELD_NUMBER: builtins.int
+    IS_CHECK_FIELD_NUMBER: builtins.int
     token: builtins.bytes
     """Its name."""
     session_id: builtins.str
@@ -141,6 +142,8 @@ class Attempt(google.protobuf.message.Message):
     """Whether it needs a process to itself, whatever its tool's lane."""
     traceparent: builtins.str
     """The W3C trace context of the attempt's span, if the run is traced."""
+    is_check: builtins.bool
+    """Whether it runs the tool's check, as a read, and not the tool."""
     @property
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Working memory, as JSON text."""
@@ -159,8 +162,9 @@ class Attempt(google.protobuf.message.Message):
         memory: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         isolate: builtins.bool | None = ...,
         traceparent: builtins.str | None = ...,
+        is_check: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "context", b"context", "fence", b"fence", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "context", b"context", "fence", b"fence", "is_check", b"is_check", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
 
 global___Attempt = Attempt
 

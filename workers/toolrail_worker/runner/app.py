@@ -47,7 +47,7 @@ def load_app(target: str) -> App:
 
     members = list(vars(module).values())
     agents = _by_name(target, "agents", [each for each in members if isinstance(each, Agent)])
-    members += [each for agent in agents.values() for each in agent.tools]
+    members += [each for agent in agents.values() for each in (*agent.tools, agent.validator)]
     tools = _by_name(target, "tools", [each for each in members if isinstance(each, Tool)])
     if not agents and not tools:
         raise DefinitionError(f"{target} has no agents or tools. Define them at its top level.")

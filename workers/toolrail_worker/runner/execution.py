@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from toolrail.context import Context
 from toolrail.errors import ToolError
 from toolrail.payloads import is_storable, storable, to_json
-from toolrail.tools import Tool
+from toolrail.signatures import describe_faults
+from toolrail.tools import Approval, Tool
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Finished, Job
 from toolrail_worker.outcomes import set_times
@@ -31,26 +32,27 @@ class Execution:
         self._tool = tool
         self._started = time.time_ns()
         self._context = None
-        if tool.context_parameter:
+        if tool.context_parameter or job.attempt.is_check:
             deadline = time.time() + job.deadline - time.monotonic()
             self._context = Context(tool.name, job.attempt, deadline, resources)
 
     def call(self) -> Any:
-        """What the tool's function returns, which may have to be awaited."""
+        """What the tool's function or its check returns, which may have to be awaited."""
         try:
             arguments = self._tool.parse(self._job.attempt.arguments)
         except ValidationError as error:
-            faults = " ".join(
-                f"{'.'.join(map(str, each['loc']))}: {each['msg'].rstrip('.')}."
-                for each in error.errors()[:20]
-            )
-            message = f"{faults} Correct the arguments and call again."
+            message = f"{describe_faults(error)} Correct the arguments and call again."
             raise ToolError("invalid_arguments", message) from error
+        if self._job.attempt.is_check:
+            assert self._tool.check and self._context
+            return self._tool.check(self._context, arguments)
         if self._tool.context_parameter:
             arguments[self._tool.context_parameter] = self._context
         return self._tool.function(**arguments)
 
     def returned(self, value: object) -> Finished:
+        if self._job.attempt.is_check:
+            return self._checked(value)
         try:
             result = value if isinstance(value, str) else to_json(value)
             memory = self._context.memory.writes() if self._context else {}
@@ -89,6 +91,21 @@ class Execution:
     def ended(self, outcome: pb.Outcome) -> Finished:
         set_times(outcome, self._started)
         return Finished(token=self._job.attempt.token, outcome=outcome)
+
+    def _checked(self, verdict: object) -> Finished:
+        """Only None passes: a check that returns False must not let its call through."""
+        outcome = pb.Outcome(ending=pb.ENDING_RETURNED)
+        if isinstance(verdict, Approval):
+            outcome.approval.summary = _clipped(verdict.summary)
+            outcome.approval.seconds = verdict.expires or 0
+        elif verdict is not None:
+            return self.raised(
+                TypeError(
+                    f"The check returned a {type(verdict).__name__}. Make it return None or an "
+                    "Approval, or raise ToolError."
+                )
+            )
+        return self.ended(outcome)
 
     def _invalid(self, cause: str, detail: str) -> Finished:
         return self.ended(

@@ -1,0 +1,44 @@
+"""An agent's `output`, as a schema for the coordinator and a validator for the workers."""
+
+import json
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from toolrail.errors import DefinitionError, ToolError
+from toolrail.payloads import to_json
+from toolrail.signatures import ToolSchema, describe_faults
+from toolrail.tools import Tool
+
+
+def read_output(agent: str, output: Any, queue: str) -> tuple[str, Tool[..., Any] | None]:
+    """A type's own validators are the user's code, so they get a tool to run in."""
+    try:
+        if isinstance(output, dict):
+            return to_json(output), None
+        adapter = TypeAdapter(output)
+        schema = adapter.json_schema(schema_generator=ToolSchema)
+    except (PydanticUserError, NameError, SyntaxError, TypeError, ValueError) as error:
+        raise DefinitionError(
+            f"`output` of agent {agent!r} has no JSON form. Use a Pydantic model, a dataclass or "
+            "a JSON Schema."
+        ) from error
+    schema.pop("title", None)
+
+    async def validate(answer: Any) -> None:
+        try:
+            adapter.validate_json(json.dumps(answer))
+        except ValidationError as error:
+            raise ToolError("invalid_output", describe_faults(error)) from None
+
+    answer = {keyword: value for keyword, value in schema.items() if keyword != "$defs"}
+    validator = Tool(
+        name=f"{agent[:57]}.output",
+        description=f"Validates the answers of agent {agent}.",
+        parameters={"properties": {"answer": answer}, "$defs": schema.get("$defs", {})},
+        function=validate,
+        effect="read",
+        queue=queue,
+        breaker=None,
+    )
+    return to_json(schema), validator

@@ -1,0 +1,51 @@
+"""A tool's `check`, and how a call's arguments reach it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from toolrail.context import Context
+from toolrail.errors import DefinitionError
+from toolrail.signatures import context_parameter
+
+
+class BoundCheck:
+    """It gets the parameters that it names, with the values that the tool's function would get."""
+
+    def __init__(
+        self,
+        owner: str,
+        check: Callable[..., Any],
+        function: Callable[..., Any],
+        parameters: dict[str, Any],
+    ) -> None:
+        if not callable(check) or inspect.isgeneratorfunction(check):
+            raise DefinitionError(f"`check` of {owner} is {check!r}. Use a function.")
+        self._check = check
+        own = inspect.signature(function).parameters
+        wanted = inspect.signature(check).parameters
+        tools_context = context_parameter(function) or "ctx"
+        self._context = context_parameter(check)
+        if not self._context and tools_context in wanted.keys() - parameters.get("properties", {}):
+            self._context = tools_context  # a lambda has no hints
+        self._defaults = {
+            n: each.default for n, each in own.items() if each.default is not each.empty
+        }
+        self._takes_all = any(each.kind == each.VAR_KEYWORD for each in wanted.values())
+        self._names = set(wanted)
+        given = {*own, *parameters.get("properties", {}), self._context}
+        for name, each in wanted.items():
+            is_needed = each.default is each.empty and each.kind != each.VAR_KEYWORD
+            if is_needed and (name not in given or each.kind == each.POSITIONAL_ONLY):
+                raise DefinitionError(
+                    f"The check of {owner} takes {name!r}, which the tool cannot give it by name. "
+                    "Name only the tool's parameters, and hint the context as `Context`."
+                )
+
+    def __call__(self, context: Context, arguments: dict[str, Any]) -> Any:
+        keywords = {
+            name: value
+            for name, value in (self._defaults | arguments).items()
+            if self._takes_all or name in self._names
+        }
+        return self._check(**keywords | ({self._context: context} if self._context else {}))
