@@ -1,6 +1,5 @@
 """From a call as the model wrote it to a call that may run, or its refusal. Nothing is guessed."""
 
-import functools
 import json
 import math
 import re
@@ -8,45 +7,29 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NoReturn
 
-import jsonschema_rs
-
 from toolrail.payloads import is_storable, storable, to_json
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import Tool
-from toolrail_coordinator.core.replies import WrittenCall
+from toolrail_coordinator.core.replies import Reply, WrittenCall
+from toolrail_coordinator.core.schemas import Schema, compile_schema
 from toolrail_coordinator.core.state import Session
+
+__all__ = ["Schema", "are_same", "compile_schema", "read_reply", "review", "review_call"]
 
 MAX_DEPTH = 100
 _MOST_FAULTS = 20
 _MOST_NAMES = 50
-_SUBSCHEMAS = frozenset({"$ref", "allOf", "anyOf", "oneOf", "if", "dependencies"})
 
 
-class Schema:
-    """A tool's parameters, compiled.
-
-    Raises:
-        ValueError: It is not a valid JSON Schema.
-    """
-
-    def __init__(self, text: str) -> None:
-        schema = json.loads(text, parse_float=_finite, parse_constant=_not_a_number)
-        if not isinstance(schema, dict):
-            raise ValueError("it is not a JSON object")
-        if "properties" in schema and "additionalProperties" not in schema:
-            schema.setdefault("unevaluatedProperties", False)
-            # Older drafts ignore that keyword, and theirs cannot see into subschemas.
-            if "/draft-0" in str(schema.get("$schema")) and _SUBSCHEMAS.isdisjoint(schema):
-                schema["additionalProperties"] = schema["unevaluatedProperties"]
-        self.validator = jsonschema_rs.validator_for(schema, offline=True)
-        self.defaults = {
-            name: each["default"]
-            for name, each in schema.get("properties", {}).items()
-            if isinstance(each, dict) and "default" in each
-        }
-
-
-compile_schema = functools.lru_cache(maxsize=4096)(Schema)
+def read_reply(session: Session, reply: Reply) -> pb.ModelReplied:
+    """A finished reply, as the log will hold it."""
+    return pb.ModelReplied(
+        text=str(reply.text),
+        reasoning=str(reply.reasoning),
+        calls=review(session, reply.calls, reply.finish_reason),
+        finish_reason=reply.finish_reason,
+        usage=reply.usage,
+    )
 
 
 def review(session: Session, written: Sequence[WrittenCall], finish_reason: str) -> list[pb.Call]:

@@ -1,0 +1,108 @@
+"""JSON values, held exactly: a fraction is a `Decimal`, so writing it again never rounds it.
+
+We take less than Python's parser does: no NaN or number out of a double's range, no key twice,
+no half of a surrogate pair, and nothing nested past `MAX_DEPTH`.
+"""
+
+import json
+import math
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Any, NoReturn
+
+from toolrail.payloads import is_storable
+
+MAX_DEPTH = 100
+MAX_DIGITS = 4300
+"""Python's own limit, which a worker would meet next."""
+
+_SMALLEST_EXPONENT, _LARGEST_EXPONENT = -324, 308
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def integer(text: str) -> int:
+    _check_length(text)
+    return int(text)
+
+
+def fraction(text: str) -> Decimal:
+    _check_length(text)
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        not_finite(text)
+    if not (_SMALLEST_EXPONENT <= number.adjusted() <= _LARGEST_EXPONENT and math.isfinite(number)):
+        not_finite(text)
+    return number
+
+
+def not_finite(text: str) -> NoReturn:
+    raise ValueError(f"{text[:40]} is not a finite number in JSON's range")
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    merged = dict(pairs)
+    if len(merged) < len(pairs):
+        raise ValueError("an object names one key twice")
+    return merged
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=unique_keys, parse_float=fraction, parse_constant=not_finite
+)
+
+
+def read_plain(text: str) -> Any:
+    """The fast path, for one faultless value. `literals` reads the rest, and says what is wrong.
+
+    Raises:
+        ValueError: The text needs a closer look.
+    """
+    try:
+        value = _DECODER.decode(text)
+    except RecursionError as error:
+        raise ValueError("too deep") from error
+    if len(text) > MAX_DEPTH < text.count("{") + text.count("[") and _depth(value) > MAX_DEPTH:
+        raise ValueError("too deep")
+    if not is_storable(text) or ("\\u" in text and _ESCAPED_SURROGATE.search(text)):
+        raise ValueError("it may hold half of a surrogate pair")
+    return value
+
+
+def write(value: Any, *, sort_keys: bool = False) -> str:
+    """Compact JSON, in which every number keeps its digits."""
+    if isinstance(value, dict):
+        keys = sorted(value) if sort_keys else value
+        members = [f"{write(key)}:{write(value[key], sort_keys=sort_keys)}" for key in keys]
+        return f"{{{','.join(members)}}}"
+    if isinstance(value, list):
+        return f"[{','.join([write(each, sort_keys=sort_keys) for each in value])}]"
+    return str(value) if isinstance(value, Decimal) else _write_scalar(value)
+
+
+def spelling(value: Any) -> str:
+    """Equal for equal values. Python's `==` will not do: to it, `true` is 1."""
+    return write(value, sort_keys=True)
+
+
+def join_surrogates(text: str) -> str:
+    """Makes one character of the two halves of a pair. A lone half stays."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
+_write_scalar = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _check_length(number: str) -> None:
+    if len(number.removeprefix("-")) > MAX_DIGITS:
+        raise ValueError(f"a number has more than {MAX_DIGITS} digits")
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        depth += 1
+        level = [v for each in level for v in (each.values() if isinstance(each, dict) else each)]
+    return depth

@@ -1,0 +1,104 @@
+"""Finding the one JSON value in a final answer that fits the agent's schema.
+
+- Thinking, code fences and prose around the value are passed over.
+- A value is read and converted as a call's arguments are.
+- A value inside another is never the answer, and neither is any value beside broken JSON, which
+  may have been its correction.
+- In prose, a number, string or constant counts only alone on its line or after a colon.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from toolrail.payloads import storable
+from toolrail_coordinator.core.decoding.literals import Cursor, CutOffError, UnreadableError
+from toolrail_coordinator.core.decoding.quoting import end_of_thinking
+from toolrail_coordinator.core.decoding.values import read_plain, spelling, write
+from toolrail_coordinator.core.schemas import Fit, Schema, compile_schema
+
+_MOST_CANDIDATES = 100
+_SCALAR = r"""(?:"(?:[^"\\\n]|\\.)*+"|-?[0-9][0-9.eE+-]*+(?<!\.)|[Tt]rue|[Ff]alse|null|None)"""
+_START = re.compile(rf"[\[\]{{}}]|(?:^|(?<=: ))[ \t]{{0,8}}(?={_SCALAR}[ \t\r]*+$)", re.MULTILINE)
+_PLAINLY_JSON = re.compile(r"""\{\s*+(?:["']|\w++\s*+:)|\[\s*+["'\[{]""")
+_BRACKET = re.compile(r"[\[\]{}]")
+
+
+@dataclass(slots=True)
+class _Candidate:
+    value: Any
+    source: str
+    """As it was written, or nothing if that was not JSON."""
+
+
+def read_answer(text: str, schema: str) -> tuple[str, str | None]:
+    """The answer as JSON text and None, or "" and what to tell the model."""
+    compiled = compile_schema(schema)
+    try:
+        return _choose(_candidates(text), compiled)
+    except UnreadableError as error:
+        return "", storable(f"The answer is not valid JSON: {error}.")
+
+
+def _choose(candidates: list[_Candidate], schema: Schema) -> tuple[str, str | None]:
+    fitting: dict[str, str] = {}
+    misfits: list[tuple[int, Fit]] = []
+    for candidate in candidates:
+        fit = schema.fit(candidate.value)
+        if fit.faults:
+            misfits.append((len(write(fit.value)), fit))
+        else:
+            source = "" if fit.repairs else candidate.source
+            fitting.setdefault(spelling(fit.value), source or write(fit.value))
+    if len(fitting) > 1:
+        return "", f"The answer holds {len(fitting)} different JSON values. Give exactly one."
+    if fitting:
+        return fitting.popitem()[1], None
+    if not misfits:
+        return "", "The answer holds no JSON value."
+    _, largest = max(misfits, key=lambda each: each[0])
+    return "", f"The answer does not fit its schema. {largest.faults}"
+
+
+def _candidates(text: str) -> list[_Candidate]:
+    with suppress(ValueError):
+        return [_Candidate(read_plain(text), text.strip())]
+    found = []
+    for candidate in _values_in(text[end_of_thinking(text) :]):
+        found.append(candidate)
+        if len(found) > _MOST_CANDIDATES:
+            raise UnreadableError("it holds many values instead of one")
+    return found
+
+
+def _values_in(text: str) -> Iterator[_Candidate]:
+    at = 0
+    while start := _START.search(text, at):
+        if start[0] in ("]", "}"):  # what came before it may be the inside of a broken value
+            raise UnreadableError(f"it has a `{start[0]}` that was never opened")
+        cursor = Cursor(text, start.start())
+        try:
+            value = cursor.value()
+        except UnreadableError as error:
+            if isinstance(error, CutOffError) or _PLAINLY_JSON.match(text, start.start()):
+                raise
+            at = max(_end_of_brackets(text, start.start()), cursor.at)
+            continue
+        if cursor.fault:
+            raise UnreadableError(cursor.fault)
+        at = cursor.at
+        yield _Candidate(value, "" if cursor.repairs else text[start.start() : at].strip())
+
+
+def _end_of_brackets(text: str, start: int) -> int:
+    """Past prose in brackets, such as a link's label, and any value inside it."""
+    if not _BRACKET.match(text, start):
+        return start + 1
+    depth = 0
+    for bracket in _BRACKET.finditer(text, start):
+        depth += 1 if bracket[0] in "[{" else -1
+        if not depth:
+            return bracket.end()
+    raise CutOffError("a bracket is never closed")
