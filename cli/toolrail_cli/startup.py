@@ -15,7 +15,7 @@ T = TypeVar("T")
 _MODULES = {
     "coordinator": ("aiohttp", "asyncpg", "jsonschema_rs", "redis", "sqlalchemy", "uvloop"),
     "models": ("aiohttp", "ray", "starlette"),
-    "worker": ("celery", "psutil", "redis", "uvloop"),
+    "worker": ("celery", "jsonschema_rs", "psutil", "redis", "uvloop"),
 }
 _MODULES["stack"] = (*_MODULES["coordinator"], *_MODULES["worker"], "rattler")
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from toolrail.answers import read_output
 from toolrail.errors import DefinitionError
-from toolrail.tools import Tool, check_count, check_flags, check_name, check_positive
+from toolrail.options import check_count, check_flags, check_name, check_positive
+from toolrail.tools import Tool
 from toolrail.v1 import catalog_pb2
 
 TOKENS_PER_STEP = 100_000

@@ -40,18 +40,22 @@ class ToolError(ToolrailError):
     """
 
     def __init__(self, code: str, message: str, *, retryable: bool = False) -> None:
-        if not isinstance(code, str) or not re.fullmatch(r"[\w.:-]{1,64}", code):
-            raise DefinitionError(
-                f"{code!r} cannot be a ToolError's code. Use a short name without spaces, "
-                "such as 'order_not_found', and put the explanation in the message."
-            )
         super().__init__(code, message)
-        self.code = code
+        self.code = checked_code(code)
         self.message = message
         self.retryable = retryable
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+def checked_code(code: str) -> str:
+    if not isinstance(code, str) or not re.fullmatch(r"[\w.:-]{1,64}", code):
+        raise DefinitionError(
+            f"{code!r} cannot be a ToolError's code. Use a short name without spaces, "
+            "such as 'order_not_found', and put the explanation in the message."
+        )
+    return code
 
 
 def without_password(url: str) -> str:

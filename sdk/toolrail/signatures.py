@@ -75,7 +75,7 @@ def context_parameter(function: Callable[..., Any]) -> str | None:
     """The name of the parameter that is hinted as `Context`."""
     for parameter in inspect.signature(function).parameters.values():
         try:
-            is_context = _is_context(_hint(function, parameter))
+            is_context = _is_context(_resolve(function, parameter.annotation))
         except _UNRESOLVED:  # it may be imported only for type checkers
             pattern = r"(Optional\[)?(\w+\.)*Context(\]| \| None)?"
             is_context = bool(re.fullmatch(pattern, str(parameter.annotation)))
@@ -84,14 +84,20 @@ def context_parameter(function: Callable[..., Any]) -> str | None:
     return None
 
 
+def return_hint(function: Callable[..., Any]) -> Any:
+    """It raises whatever resolving the hint does."""
+    annotation = inspect.signature(function).return_annotation
+    return Any if annotation is inspect.Signature.empty else _resolve(function, annotation)
+
+
 def _is_context(hint: Any) -> bool:
     wraps = get_origin(hint) in (Annotated, Union, UnionType)
     return any(map(_is_context, get_args(hint))) if wraps else hint is Context
 
 
-def _hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+def _resolve(function: Callable[..., Any], annotation: Any) -> Any:
     """Each hint is resolved alone, so that one which is never needed cannot get in the way."""
-    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
     names = getattr(inspect.unwrap(function), "__globals__", {})
     return get_type_hints(holder, names, include_extras=True)["hint"]
 
@@ -114,7 +120,7 @@ def _model_parameters(function: Callable[..., Any], name: str) -> list[inspect.P
         if parameter.name == context:
             continue
         try:
-            hint = _hint(function, parameter)
+            hint = _resolve(function, parameter.annotation)
         except _UNRESOLVED as error:
             raise DefinitionError(
                 f"The type hint of parameter {parameter.name!r} of tool {name!r} cannot be "

@@ -1,17 +1,19 @@
 """Tools: functions that the model may call."""
 
 import functools
-import hashlib
 import inspect
 import json
-import math
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from toolrail.checks import BoundCheck
-from toolrail.errors import DefinitionError
+from toolrail.contracts import contract_of
+from toolrail.errors import DefinitionError, checked_code
+from toolrail.options import check_count, check_flags, check_name, check_positive
+from toolrail.outputs import declared_output, hinted_output
+from toolrail.payloads import storable, to_json
 from toolrail.signatures import context_parameter, read_signature
 from toolrail.v1 import catalog_pb2
 
@@ -51,6 +53,9 @@ Check = Callable[..., Approval | Awaitable[Approval | None] | None]
 class Options(TypedDict, total=False):
     """The keywords that `tool` and `Tool` share. `Tool` says what each means."""
 
+    output: Any
+    examples: Sequence[dict[str, Any]]
+    errors: Mapping[str, str]
     effect: Literal["read", "write"]
     idempotent: bool
     key: str | Sequence[str]
@@ -77,7 +82,10 @@ class Tool(Generic[P, R]):
         parameters: The JSON Schema of the arguments, which is an object.
         function: Gets the validated arguments as keywords, and the call's `Context` in any
             parameter that is hinted so.
-        effect: "read" if it changes nothing, otherwise "write".
+        output: The JSON Schema or the type that every result must fit, or None for any result.
+        examples: Sample arguments, which the model sees.
+        errors: What each code of its `ToolError`s means and what to do, which the model sees.
+        effect: "read" if it changes nothing, otherwise "write", which is also assumed.
         idempotent: Whether a write may be attempted again after an interruption.
         key: Templates such as "order:{order_id}". Writes on one key never overlap.
         approval: Whether every call waits for a person.
@@ -102,7 +110,10 @@ class Tool(Generic[P, R]):
         description: str,
         parameters: dict[str, Any],
         function: Callable[P, R],
-        effect: Literal["read", "write"] = "write",
+        output: Any = None,
+        examples: Sequence[dict[str, Any]] = (),
+        errors: Mapping[str, str] | None = None,
+        effect: Literal["read", "write"] | None = None,
         idempotent: bool = False,
         key: str | Sequence[str] = (),
         approval: bool = False,
@@ -121,34 +132,18 @@ class Tool(Generic[P, R]):
         check_name("tool", name)
         check_name("queue", queue)
         owner = f"tool {name!r}"
-        if effect not in ("read", "write"):
+        if effect not in ("read", "write", None):
             raise DefinitionError(f'The effect of {owner} is {effect!r}. Use "read" or "write".')
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise DefinitionError(f"Tool {name!r} is a generator. Make it return its result.")
-        if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
-            raise DefinitionError(f'The parameters of {owner} must be a schema of type "object".')
         check_flags(owner, idempotent=idempotent, approval=approval, isolated=isolated)
         check_flags(owner, polled=polled, ends_run=ends_run)
         check_positive(owner, timeout=0 if timeout is None else timeout, rate=rate)
         check_positive(owner, approval_expires=approval_expires)
         check_count(owner, 0, retries=retries)
         check_count(owner, 1, concurrency=concurrency)
-        if breaker:
-            if not isinstance(breaker, Breaker):
-                raise DefinitionError(
-                    f"`breaker` of {owner} is {breaker!r}. Use Breaker() or None."
-                )
-            check_count(f"the breaker of {owner}", 1, failures=breaker.failures)
-            check_positive(f"the breaker of {owner}", seconds=breaker.seconds)
-        keys = [key] if isinstance(key, str) or not isinstance(key, Iterable) else list(key)
-        for template in keys:
-            _check_key(owner, template, parameters)
-        try:
-            schema = json.dumps(parameters, separators=(",", ":"), allow_nan=False)
-        except (TypeError, ValueError) as error:
-            raise DefinitionError(
-                f"The parameters of {owner} are not JSON ({error}). Use only JSON values in them."
-            ) from error
+        _check_breaker(owner, breaker)
+        schema = _read_parameters(owner, parameters)
 
         functools.update_wrapper(self, function, updated=())
         self.name = name
@@ -157,20 +152,22 @@ class Tool(Generic[P, R]):
         self.function = function
         self.context_parameter = context_parameter(function)
         self.parse: Callable[[str], dict[str, Any]] = json.loads
+        self.output_is_hinted = False
         self.check = None if check is None else BoundCheck(owner, check, function, parameters)
         is_async = all(map(inspect.iscoroutinefunction, [function, check or function]))
         can_share = is_async and (effect == "read" or idempotent)
-        contract = [name, _without_prose(parameters), effect, idempotent, keys, approval]
-        contract += ["check"] if check else []
         self.spec = catalog_pb2.Tool(
             name=name,
             description=description,
             parameters=schema,
+            output=None if output is None else declared_output(owner, output),
+            examples=_read_examples(owner, examples),
+            errors=_read_errors(owner, errors or {}),
             effect=catalog_pb2.EFFECT_READ if effect == "read" else catalog_pb2.EFFECT_WRITE,
+            effect_is_assumed=effect is None,
             idempotent=idempotent,
-            keys=keys,
+            keys=_read_keys(owner, key, parameters),
             approval=approval,
-            contract=hashlib.sha256(json.dumps(contract, sort_keys=True).encode()).hexdigest()[:16],
             timeout_seconds=timeout,
             retries=retries,
             queue=queue,
@@ -184,6 +181,7 @@ class Tool(Generic[P, R]):
             polled=polled,
             ends_run=ends_run,
         )
+        self.spec.contract = contract_of(self.spec, parameters)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function here and now, as if it had not been decorated."""
@@ -209,7 +207,7 @@ def tool(
 ) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
     """Make a tool of a function, with its schema from the type hints and the docstring.
 
-    It takes the same options as `Tool`.
+    It takes the same options as `Tool`. Without `output`, the return hint declares the output.
     """
 
     def decorate(function: Callable[P, R]) -> Tool[P, R]:
@@ -228,40 +226,67 @@ def tool(
             **options,
         )
         made.parse = signature.parse
+        if "output" not in options:
+            made.spec.output, made.output_is_hinted = hinted_output(function), True
         return made
 
     return decorate(function) if function else decorate
 
 
-def check_name(kind: str, name: str) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
+def _check_breaker(owner: str, breaker: Breaker | None) -> None:
+    if not breaker:
+        return
+    if not isinstance(breaker, Breaker):
+        raise DefinitionError(f"`breaker` of {owner} is {breaker!r}. Use Breaker() or None.")
+    check_count(f"the breaker of {owner}", 1, failures=breaker.failures)
+    check_positive(f"the breaker of {owner}", seconds=breaker.seconds)
+
+
+def _read_parameters(owner: str, parameters: dict[str, Any]) -> str:
+    if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
+        raise DefinitionError(f'The parameters of {owner} must be a schema of type "object".')
+    try:
+        return json.dumps(parameters, separators=(",", ":"), allow_nan=False)
+    except (TypeError, ValueError) as error:
         raise DefinitionError(
-            f"{name!r} is not a valid {kind} name. Use up to 64 letters, digits, '_', '-' and '.'."
+            f"The parameters of {owner} are not JSON ({error}). Use only JSON values in them."
+        ) from error
+
+
+def _read_examples(owner: str, examples: Sequence[dict[str, Any]]) -> list[str]:
+    if not (isinstance(examples, Sequence) and all(isinstance(each, dict) for each in examples)):
+        raise DefinitionError(
+            f"`examples` of {owner} is not a list of dicts. Give each call's arguments, as in "
+            '[{"order_id": "A17"}].'
         )
+    try:
+        return [to_json(each) for each in examples]
+    except ValueError as error:
+        raise DefinitionError(
+            f"An example of {owner} is not JSON ({error}). Write it as the model would."
+        ) from error
 
 
-def check_positive(owner: str, **options: float | None) -> None:
-    for option, value in options.items():
-        if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
-            raise DefinitionError(f"`{option}` of {owner} is {value!r}. Use a number above 0.")
+def _read_errors(owner: str, errors: Mapping[str, str]) -> list[catalog_pb2.DocumentedError]:
+    if not (
+        isinstance(errors, Mapping)
+        and all(isinstance(meaning, str) and meaning.strip() for meaning in errors.values())
+    ):
+        raise DefinitionError(
+            f"`errors` of {owner} is not a dict of codes and their meanings. Use one like "
+            '{"order_not_found": "Ask the customer to check the number."}.'
+        )
+    return [
+        catalog_pb2.DocumentedError(code=checked_code(code), meaning=storable(meaning))
+        for code, meaning in errors.items()
+    ]
 
 
-def check_count(owner: str, least: int, **options: int | None) -> None:
-    for option, value in options.items():
-        if value is not None and not (_is_whole(value) and least <= value < 2**31):
-            raise DefinitionError(
-                f"`{option}` of {owner} is {value!r}. Use a whole number, {least} or more."
-            )
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool)
-
-
-def check_flags(owner: str, **options: bool) -> None:
-    for option, value in options.items():
-        if not isinstance(value, bool):
-            raise DefinitionError(f"`{option}` of {owner} is {value!r}. Use True or False.")
+def _read_keys(owner: str, key: str | Sequence[str], parameters: dict[str, Any]) -> list[str]:
+    keys = [key] if isinstance(key, str) or not isinstance(key, Iterable) else list(key)
+    for template in keys:
+        _check_key(owner, template, parameters)
+    return keys
 
 
 def _check_key(owner: str, template: str, parameters: dict[str, Any]) -> None:
@@ -275,20 +300,3 @@ def _check_key(owner: str, template: str, parameters: dict[str, Any]) -> None:
                 f"The key {template!r} of {owner} names {field!r}, which is not one of its "
                 "parameters. Put only a parameter's name between braces."
             )
-
-
-def _without_prose(schema: Any) -> Any:
-    """The schema less its descriptions, so that rewording one does not change the contract."""
-    if isinstance(schema, list):
-        return [_without_prose(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    kept = {}
-    for keyword, value in schema.items():
-        if keyword in ("const", "default", "enum"):  # data, in which a "title" is not prose
-            kept[keyword] = value
-        elif keyword in ("properties", "$defs", "definitions") and isinstance(value, dict):
-            kept[keyword] = {name: _without_prose(each) for name, each in value.items()}
-        elif not (keyword in ("description", "title") and isinstance(value, str)):
-            kept[keyword] = _without_prose(value)
-    return kept

@@ -1,8 +1,11 @@
 import functools
 import inspect
+import json
 import math
 import socket
 from collections.abc import Callable
+from datetime import date
+from typing import Any, NoReturn
 
 import pytest
 
@@ -31,6 +34,40 @@ def test_a_bare_tool_is_a_write_with_the_documented_defaults():
     assert (spec.name, spec.description) == ("double", "Double a number.")
     assert (spec.effect, spec.idempotent) == (EFFECT_WRITE, False)
     assert (spec.timeout_seconds, spec.retries, spec.queue) == (30, 2, "default")
+
+
+@pytest.mark.parametrize("options", [{}, {"effect": "write"}, {"effect": "read"}])
+def test_an_effect_is_assumed_only_if_none_is_declared(options):
+    assert ready(**options).spec.effect_is_assumed == (not options)
+
+
+def returning(hint, **options):
+    def function(): ...
+
+    function.__annotations__["return"] = hint
+    return tool(**options)(function).spec.output
+
+
+def test_the_output_comes_from_the_option_or_else_the_return_hint():
+    numbers = {"items": {"type": "integer"}, "type": "array"}
+    assert json.loads(returning("list[int]")) == numbers
+    assert json.loads(returning(str, output=list[int])) == numbers
+    assert json.loads(ready(output=numbers).spec.output) == numbers
+    assert returning(str, output=None) == tool(double).spec.output == ready().spec.output == ""
+
+
+@pytest.mark.parametrize(
+    "hint", [Any, object, socket.socket, Callable[[], int], NoReturn, "Missing", "in words", 17]
+)
+def test_a_return_hint_that_says_nothing_of_json_declares_no_output(hint):
+    assert returning(hint) == ""
+
+
+def test_examples_and_errors_reach_the_spec():
+    options = {"examples": [{"id": "订单"}, {"id": date(2030, 1, 2)}], "errors": {"gone": "Stop."}}
+    for spec in (ready(**options).spec, tool(**options)(double).spec):
+        assert spec.examples == ['{"id":"订单"}', '{"id":"2030-01-02"}']
+        assert [(each.code, each.meaning) for each in spec.errors] == [("gone", "Stop.")]
 
 
 async def test_a_decorated_function_stays_callable():
@@ -87,11 +124,19 @@ def test_what_a_call_means_changes_the_contract(change):
         {"function": double_later},
         {"timeout": 1, "retries": 0, "queue": "gpu", "isolated": True},
         {"concurrency": 1, "rate": 1, "breaker": None},
+        {"output": int, "examples": [{"id": "a"}], "errors": {"gone": "Stop."}},
+        {"effect": "write"},
     ],
     ids=lambda change: next(iter(change)),
 )
 def test_wording_code_and_limits_do_not_change_the_contract(change):
     assert ready(**change).spec.contract == ready().spec.contract
+
+
+def test_the_contracts_that_stored_runs_pin_stay_as_they_are():
+    assert ready().spec.contract == "a2b06eb6f8a8d00f"
+    options = {"effect": "read", "idempotent": True, "key": "item:{id}", "approval": True}
+    assert ready(check=lambda id: None, **options).spec.contract == "df83d2abf1b7d2e3"
 
 
 @pytest.mark.parametrize(
@@ -119,6 +164,11 @@ def test_the_contract_tells_prose_from_data_of_the_same_name(shape, changes):
         ({"schema": {"maximum": math.inf}}, "are not JSON"),
         *(({"timeout": each}, "`timeout` of tool 'f'") for each in (0, None, math.nan, "5")),
         *(({"retries": each}, "`retries` of tool 'f'") for each in (-1, 1.5, True)),
+        *(({"output": each}, "`output` of tool") for each in (socket.socket, {"const": math.nan})),
+        *(({"examples": each}, "not a list of dicts") for each in ({"id": 1}, ["id=1"], None)),
+        ({"examples": [{"id": double}]}, "An example of tool 'f' is not JSON"),
+        *(({"errors": each}, "not a dict of codes") for each in (["gone"], {"gone": " "})),
+        ({"errors": {"not found": "Stop."}}, "'not found' cannot be a ToolError's code"),
         ({"concurrency": 0}, "`concurrency`"),
         ({"rate": -1}, "`rate`"),
         ({"breaker": Breaker(failures=0)}, "`failures` of the breaker"),

@@ -63,6 +63,7 @@ async def work(settings: Settings) -> None:
             _first_runner(nursery, Lane.ISOLATED, any(tool.isolated for tool in tools)),
         )
         tenant = await publisher.join()
+        _warn_of_assumed_effects(tools)
         intake = Intake(settings.redis_url, me, tenant, tools, settings.processes)
         supervisor = Supervisor(me, tenant, mailbox, nursery, settings.processes, intake.make_room)
         shutdown = Shutdown(settings.drain_seconds)
@@ -93,6 +94,15 @@ def _served(app: App, queues: Sequence[str]) -> list[Tool]:
             f"Choose from: {', '.join(sorted(used)) or 'none'}."
         )
     return [tool for tool in app.tools if not queues or tool.queue in queues]
+
+
+def _warn_of_assumed_effects(tools: Sequence[Tool]) -> None:
+    if names := [tool.name for tool in tools if tool.effect_is_assumed]:
+        logger.warning(
+            "These tools declare no effect, so they are treated as writes: %s. "
+            'Give each effect="read" if it changes nothing, and effect="write" otherwise.',
+            ", ".join(names),
+        )
 
 
 async def _first_runner(nursery: Nursery, lane: Lane, is_needed: bool) -> Runner | None:

@@ -15,6 +15,7 @@ from toolrail.agents import Agent
 from toolrail.errors import DefinitionError
 from toolrail.tools import Tool
 from toolrail.v1 import catalog_pb2
+from toolrail_worker.runner.outputs import Output
 
 _NOT_THE_USERS = (
     "<",
@@ -28,6 +29,8 @@ _NOT_THE_USERS = (
 @dataclass(frozen=True)
 class App:
     tools: dict[str, Tool[..., Any]]
+    outputs: dict[str, Output]
+    """By name, for the tools that declare one."""
     spec: catalog_pb2.App
 
 
@@ -51,12 +54,13 @@ def load_app(target: str) -> App:
     tools = _by_name(target, "tools", [each for each in members if isinstance(each, Tool)])
     if not agents and not tools:
         raise DefinitionError(f"{target} has no agents or tools. Define them at its top level.")
+    outputs = {name: output for name, tool in tools.items() if (output := _compile_output(tool))}
     spec = catalog_pb2.App(
         name=Path(target).stem if is_file else target.rpartition(".")[2],
         tools=[tool.spec for tool in tools.values()],
         agents=[agent.spec for agent in agents.values()],
     )
-    return App(tools, spec)
+    return App(tools, outputs, spec)
 
 
 def explain(error: BaseException) -> str:
@@ -73,6 +77,20 @@ def explain(error: BaseException) -> str:
         what = str(error)
     where = f" ({places[-1]})" if places else ""
     return f"{' '.join(what.split()).rstrip('.')}{where}. Fix that, and start again."
+
+
+def _compile_output(tool: Tool[..., Any]) -> Output | None:
+    try:
+        return Output(tool.spec.output) if tool.spec.output else None
+    except ValueError as error:
+        if tool.output_is_hinted:  # like any other return hint that we cannot read
+            tool.spec.output = ""
+            return None
+        cause = str(error).partition("\n")[0]
+        raise DefinitionError(
+            f"`output` of tool {tool.name!r} is not a valid JSON Schema: {cause}. "
+            "Fix that, and start again."
+        ) from error
 
 
 def _import_module(name: str) -> ModuleType:

@@ -11,10 +11,11 @@ from toolrail.context import Context
 from toolrail.errors import ToolError
 from toolrail.payloads import is_storable, storable, to_json
 from toolrail.signatures import describe_faults
-from toolrail.tools import Approval, Tool
+from toolrail.tools import Approval
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Finished, Job
 from toolrail_worker.outcomes import set_times
+from toolrail_worker.runner.app import App
 from toolrail_worker.runner.resources import Resources
 
 MAX_RESULT_BYTES = 16 * 2**20
@@ -27,9 +28,10 @@ class ExitError(Exception):
 
 
 class Execution:
-    def __init__(self, job: Job, tool: Tool[..., Any], resources: Resources) -> None:
+    def __init__(self, job: Job, app: App, resources: Resources) -> None:
         self._job = job
-        self._tool = tool
+        self._tool = tool = app.tools[job.tool]
+        self._output = app.outputs.get(job.tool)
         self._started = time.time_ns()
         self._context = None
         if tool.context_parameter or job.attempt.is_check:
@@ -62,6 +64,8 @@ class Execution:
             return self._invalid("it holds a lone surrogate, which is not text", ascii(result))
         if len(result) > MAX_RESULT_BYTES // 4 and len(result.encode()) > MAX_RESULT_BYTES:
             return self._invalid(f"it is larger than {MAX_RESULT_BYTES // 2**20} MiB", result)
+        if faults := self._faults(value, result):
+            return self._invalid(f"it breaks the declared output: {faults}", result)
         if memory and self._overfills(memory):
             limit = MAX_MEMORY_BYTES // 2**20
             return self._invalid(f"it would take working memory past {limit} MiB", result)
@@ -106,6 +110,13 @@ class Execution:
                 )
             )
         return self.ended(outcome)
+
+    def _faults(self, value: object, result: str) -> str | None:
+        if self._output is None:
+            return None
+        if isinstance(value, str):
+            return self._output.faults_of_text(result)
+        return self._output.faults_of_json(result)
 
     def _invalid(self, cause: str, detail: str) -> Finished:
         return self.ended(

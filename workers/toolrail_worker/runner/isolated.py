@@ -32,7 +32,7 @@ def serve(
             tool = app.tools[job.tool]
             leftovers.begin_call()
             with within_trace_of(job.attempt):
-                finished = _run(Execution(job, tool, resources), loop)
+                finished = _run(Execution(job, app, resources), loop)
             if os.getpid() != pid:  # the tool forked, and its child came back here
                 os._exit(0)
             ending = finished.outcome.ending

@@ -73,7 +73,7 @@ class _Runner:
             task = loop.create_task(self._run(token))
         current_scope.reset(outside)
         timer = loop.call_at(job.deadline, self._time_out, token)
-        execution = Execution(job, self._app.tools[job.tool], self._resources)
+        execution = Execution(job, self._app, self._resources)
         self._calls[token] = _Call(job, scope, execution, task, timer, loop.stalled)
 
     async def _run(self, token: bytes) -> None:
