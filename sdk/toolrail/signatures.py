@@ -1,5 +1,6 @@
 """A function's type hints and docstring, read as a tool's description and schema."""
 
+import functools
 import inspect
 import json
 import re
@@ -14,6 +15,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from toolrail.context import Context
+from toolrail.decimals import validate_exactly
 from toolrail.errors import DefinitionError
 
 _ANONYMOUS = (
@@ -60,7 +62,7 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
                 f"The docstring of tool {name!r} describes {parameter!r}, which is not one of its "
                 "parameters. Make the two agree."
             )
-    return Signature(description, schema, adapter.validate_json)
+    return Signature(description, schema, functools.partial(validate_exactly, adapter))
 
 
 def describe_faults(error: ValidationError) -> str:
