@@ -43,7 +43,14 @@ app.add_typer(_sessions, name="sessions")
 
 _calls = _group("Find failed calls, and settle those that need a person.")
 _calls.command("list")(calls.list_calls)
-for _verdict in (calls.resolve, calls.approve, calls.deny, calls.cancel):
+for _verdict in (
+    calls.pending,
+    calls.resolve,
+    calls.approve,
+    calls.deny,
+    calls.answer,
+    calls.cancel,
+):
     _calls.command()(_verdict)
 app.add_typer(_calls, name="calls")
 

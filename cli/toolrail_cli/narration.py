@@ -18,15 +18,17 @@ class Narrator:
 
     def tell(self, event: pb.Event) -> None:
         match event.WhichOneof("kind"):
-            case "run_started":
-                out.print(
-                    Text.assemble("\n", ("> ", "bold"), (inert(event.run_started.input), "bold"))
-                )
+            case "run_started" | "input_queued":
+                self._end_text()
+                text = event.run_started.input or event.input_queued.input.input
+                out.print(Text.assemble("\n", ("> ", "bold"), (inert(text), "bold")))
             case "text_delta":
                 self._is_mid_text = True
                 out.print(inert(event.text_delta.text), end="")
             case "model_replied":
                 self._tell_reply(event.model_replied)
+            case "answer_submitted":
+                self._names[event.answer_submitted.validation.number] = "the answer's validators"
             case "model_failed":
                 self._note(f"The request gave no reply. {event.model_failed.message}")
             case "attempt_failed":
@@ -47,19 +49,14 @@ class Narrator:
                 late = event.outcome_arrived_late
                 text = f"a lost worker reports: {late.outcome.result or _ending(late.outcome)}"
                 self._tell_outcome("?", "yellow", late.call, late.outcome, text)
-            case "approval_requested":
-                asked = event.approval_requested
-                self._note(f"Call {asked.call} waits for approval. {asked.reason}")
-            case "approval_decided":
-                decided = event.approval_decided
-                verb = "approved" if decided.approved else "denied"
-                self._note(f"{decided.by} {verb} call {decided.call}. {decided.reason}")
-            case "call_resolved":
-                found = event.call_resolved
-                fate = "took effect" if found.applied else "did not take effect"
-                self._note(f"{found.by} found that call {found.call} {fate}. {found.note}")
-            case "run_ended" if event.run_ended.status != pb.RUN_STATUS_COMPLETED:
-                self._note(f"{RunStatus.of(event.run_ended.status)}: {event.run_ended.reason}")
+            case "run_ended":
+                ended_run = event.run_ended
+                if ended_run.reason:
+                    self._note(f"{RunStatus.of(ended_run.status)}: {ended_run.reason}")
+                elif ended_run.HasField("output"):
+                    out.print(inert(ended_run.output))
+            case _ if remark := _remark(event):
+                self._note(remark)
 
     def _tell_reply(self, reply: pb.ModelReplied) -> None:
         if reply.text and not self._is_mid_text:
@@ -69,6 +66,10 @@ class Narrator:
             self._names[call.number] = brief(call.name, 64)
             line = f"{self._names[call.number]} {self._cut(call.raw_arguments or call.arguments)}"
             out.print(Text.assemble((f"  → {call.number} ", "cyan"), line))
+            if call.repairs:
+                out.print(f"      repaired: {self._cut('; '.join(call.repairs))}", style="dim")
+        if reply.repairs:
+            out.print(f"  repaired: {self._cut('; '.join(reply.repairs))}", style="dim")
 
     def _tell_outcome(
         self, mark: str, style: str, call: int, outcome: pb.Outcome, text: str
@@ -102,6 +103,29 @@ def print_memory(session: Session) -> None:
         out.print("\nWorking memory:", style="dim")
         for key in sorted(memory):
             out.print(f"  {brief(key)} = {brief(memory[key])}")
+
+
+def _remark(event: pb.Event) -> str | None:
+    match event.WhichOneof("kind"):
+        case "approval_requested":
+            asked = event.approval_requested
+            wanted = "an answer" if asked.is_question else "approval"
+            return f"Call {asked.call} waits for {wanted}. {asked.reason}"
+        case "approval_decided" if event.approval_decided.expired:
+            return f"Nobody decided call {event.approval_decided.call} in time."
+        case "approval_decided":
+            decided = event.approval_decided
+            verb = "answered" if decided.answer else "approved" if decided.approved else "denied"
+            return f"{decided.by} {verb} call {decided.call}. {decided.reason}"
+        case "call_resolved":
+            found = event.call_resolved
+            fate = "took effect" if found.applied else "did not take effect"
+            return f"{found.by} found that call {found.call} {fate}. {found.note}"
+        case "reply_corrected":
+            return event.reply_corrected.text
+        case "guard_fired":
+            return f"{event.guard_fired.reason} The model gets one last reply."
+    return None
 
 
 def _ending(outcome: pb.Outcome) -> str:

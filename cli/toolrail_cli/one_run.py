@@ -1,6 +1,7 @@
 """One run on a private stack, printed as it happens."""
 
 import asyncio
+import sys
 from contextlib import suppress
 from typing import Unpack
 
@@ -9,6 +10,7 @@ from toolrail.errors import SetupError
 from toolrail.v1.catalog_pb2 import App
 from toolrail.views import RunStatus
 from toolrail_cli import documents
+from toolrail_cli.deciding import decide
 from toolrail_cli.narration import Narrator, print_memory
 from toolrail_cli.stack.whole import Plan, Servers, inspect_app, start_servers, start_services
 from toolrail_cli.startup import run_service
@@ -38,10 +40,7 @@ async def _run(
         after = (await client.get_session(earlier)).proto.session.events if earlier else 0
         run = await client.start(agent, input, **options)
         try:
-            narrator = Narrator(width=200)
-            async for event in client.watch(run.session_id, after=after):
-                if not as_json:
-                    narrator.tell(event)
+            await _follow(client, run.session_id, after, as_json)
         except asyncio.CancelledError:  # Ctrl-C: otherwise the next start would resume the run
             with suppress(TimeoutError):
                 await asyncio.wait_for(client.cancel(run), 5)
@@ -52,9 +51,29 @@ async def _run(
         print_json(documents.run(session.runs[-1]))
     else:
         print_memory(session)
+        if session.runs[-1].pending:
+            out.print(
+                "\nThe run waits for a person. Start the stack, and then decide:", style="dim"
+            )
+            out.print(f"  {command_line('dev', plan.app, '--data-dir', str(data.path))}")
+            out.print(f"  {command_line('calls', 'pending', '--data-dir', str(data.path))}")
         out.print("\nReplay it from the log, with no model and no worker:", style="dim")
         out.print(f"  {command_line('replay', session.id, '--data-dir', str(data.path))}")
     return session.runs[-1].status == RunStatus.COMPLETED
+
+
+async def _follow(client: AsyncClient, session_id: str, after: int, as_json: bool) -> None:
+    """Until the run ends, or waits for a person while there is none at the terminal."""
+    narrator = Narrator(width=200)
+    while True:
+        async for event in client.watch(session_id, after=after):
+            after = event.number or after
+            if not as_json:
+                narrator.tell(event)
+        pending = (await client.get_run(session_id)).pending
+        if not (pending and sys.stdin.isatty() and err.is_terminal):
+            return
+        await decide(client, pending[0])
 
 
 def _choose_agent(app: App, name: str | None) -> str:

@@ -1,6 +1,7 @@
 """The asyncio client of the coordinator."""
 
 import uuid
+from collections import OrderedDict
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack, cast
 
@@ -11,6 +12,8 @@ from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, ApprovalDecided, CallResolved, Event
 from toolrail.views import Call, Run, RunStatus, Session
 
+_REMEMBERED_CALLS = 100_000
+
 
 class StartOptions(TypedDict, total=False):
     """The keywords that `start` and `run` share. `start` says what each means."""
@@ -19,6 +22,7 @@ class StartOptions(TypedDict, total=False):
     user: str | None
     context: Mapping[str, Any] | None
     request_id: str | None
+    interrupt: bool
 
 
 class AsyncClient:
@@ -57,6 +61,8 @@ class AsyncClient:
     async def start(self, agent: str, input: str, **options: Unpack[StartOptions]) -> Run:
         """Start a run, and return as soon as it is committed.
 
+        If the session has a run under way, the input joins that one, which is returned.
+
         Args:
             agent: The agent's name.
             input: The user's message.
@@ -64,9 +70,10 @@ class AsyncClient:
             user: Whom the session is for. Tools read it as `ctx.user`.
             context: JSON values that this run's tools read as `ctx.values`.
             request_id: An id of yours. Starting with it again returns the first run.
+            interrupt: Cut short the step under way, and withdraw what is pending.
         """
         started = await self._start(agent, input, **options)
-        if started.repeated:
+        if started.repeated or started.joined:
             return await self.get_run(started.session_id, run_id=started.run_id)
         return Run(
             api.RunView(
@@ -129,11 +136,25 @@ class AsyncClient:
 
     async def approve(self, call: Call, *, by: str, reason: str = "") -> None:
         """Let one of `run.pending` run."""
-        await self._decide(call, True, by, reason)
+        await self._decide(call, True, by=by, reason=reason)
 
     async def deny(self, call: Call, *, by: str, reason: str = "") -> None:
         """Refuse one of `run.pending`. The model reads the reason."""
-        await self._decide(call, False, by, reason)
+        await self._decide(call, False, by=by, reason=reason)
+
+    async def answer(self, call: Call, answer: str, *, by: str = "user") -> None:
+        """Answer one of `run.pending` that is a question."""
+        await self._decide(call, True, by=by, answer=answer)
+
+    async def list_pending(self, *, agent: str | None = None) -> AsyncGenerator[Call]:
+        """The calls that wait for a person now, oldest session first."""
+        async for call in self._pending(api.WatchApprovalsRequest(agent=agent)):
+            yield call
+
+    async def watch_pending(self, *, agent: str | None = None) -> AsyncGenerator[Call]:
+        """The calls that wait for a person now, and then each new one, for ever."""
+        async for call in self._pending(api.WatchApprovalsRequest(agent=agent, follow=True)):
+            yield call
 
     async def resolve(self, call: Call, *, applied: bool, by: str, note: str = "") -> None:
         """Record whether a write whose outcome was unknown took effect. The model is told."""
@@ -190,6 +211,7 @@ class AsyncClient:
         user: str | None = None,
         context: Mapping[str, Any] | None = None,
         request_id: str | None = None,
+        interrupt: bool = False,
     ) -> api.StartRunResponse:
         _check_text(agent=agent, input=input, user=user or "", request_id=request_id or "")
         try:
@@ -204,12 +226,23 @@ class AsyncClient:
             user=user,
             context=values,
             request_id=request_id or uuid.uuid4().hex,
+            interrupt=interrupt,
         )
         return cast(api.StartRunResponse, await self._connection.call("StartRun", request))
 
-    async def _decide(self, call: Call, approved: bool, by: str, reason: str) -> None:
-        _check_text(by=by, reason=reason)
-        decision = ApprovalDecided(call=call.number, approved=approved, by=by, reason=reason)
+    async def _pending(self, request: api.WatchApprovalsRequest) -> AsyncGenerator[Call]:
+        seen: OrderedDict[tuple[str, int], None] = OrderedDict()  # a new stream repeats them
+        async for response in self._connection.stream("WatchApprovals", lambda: request):
+            for call in map(Call, response.calls):
+                if (key := (call.session_id, call.number)) not in seen:
+                    seen[key] = None
+                    if len(seen) > _REMEMBERED_CALLS:
+                        seen.popitem(last=False)
+                    yield call
+
+    async def _decide(self, call: Call, approved: bool, **texts: Any) -> None:
+        _check_text(**texts)
+        decision = ApprovalDecided(call=call.number, approved=approved, **texts)
         request = api.DecideApprovalRequest(session_id=call.session_id, decision=decision)
         await self._connection.call("DecideApproval", request)
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
@@ -62,8 +63,19 @@ class Call:
 
     @property
     def message(self) -> str | None:
-        """The failure's message, or why the call waits for approval."""
+        """The failure's message, or why the call waits for a person, or its question."""
         return self.proto.failure.message or self.proto.pending or None
+
+    @property
+    def is_question(self) -> bool:
+        """Whether a person is to `answer` it, and not to `approve` it."""
+        return self.proto.approval_request.is_question
+
+    @property
+    def expires(self) -> datetime | None:
+        """When the request for approval lapses, if it does."""
+        request = self.proto.approval_request
+        return request.expire_time.ToDatetime(UTC) if request.HasField("expire_time") else None
 
     @property
     def duration(self) -> float | None:
@@ -98,12 +110,12 @@ class Run:
 
     @property
     def output(self) -> str:
-        """The answer, or the model's last text if the run did not complete."""
+        """The answer, as JSON text if it is typed. Until it completes, the model's last text."""
         return self.proto.output
 
     @property
     def reason(self) -> str | None:
-        """Why it ended, if it did not complete."""
+        """Why it ended, unless it completed with the model's answer."""
         return self.proto.reason or None
 
     @property
@@ -120,7 +132,7 @@ class Run:
 
     @property
     def pending(self) -> list[Call]:
-        """The calls that wait for a person's approval."""
+        """The calls that wait for a person's approval or answer."""
         return [Call(call) for call in self.proto.calls if call.pending]
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ import random
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.transport_pb2 import Attempt
 from toolrail_coordinator.core import results
-from toolrail_coordinator.core.state import Call
+from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.dispatch.flight import Flight
 from toolrail_coordinator.dispatch.permits import Permit, needs_permit
 from toolrail_coordinator.observing.spans import attempt_traceparent
@@ -28,9 +28,14 @@ class Attempts:
         self._parts = parts
         self._log = log
         self._tenant = log.lease.tenant
-        self._context = context
+        self.context = context
         self._flights: dict[bytes, Flight] = {}
         self._early: list[Flight] = []
+
+    @property
+    def _context(self) -> str | None:
+        """An earlier run's context may still be at hand, and is not this run's."""
+        return self.context if self._log.session.run.has_context else ""
 
     async def run(self, call: Call) -> None:
         """Take the call's open attempt, or else a new one, to its end."""
@@ -81,6 +86,8 @@ class Attempts:
             self._log.lost
             or call.is_write
             or call.tool.approval
+            or call.tool.has_check
+            or call.tool.built_in
             or needs_permit(call)
             or len(self._early) >= session.agent.max_parallel_calls
             or not self._parts.breakers.is_closed(self._tenant, call.tool)
@@ -94,7 +101,7 @@ class Attempts:
         """Make attempts of the early starts that the finished reply still agrees with."""
         for call in self._log.session.run.step[: len(self._early)]:
             flight = self._early[0]
-            if (call.made.name, call.made.arguments) != (
+            if call.made.HasField("refusal") or (call.made.name, call.made.arguments) != (
                 flight.tool.name,
                 flight.attempt.arguments,
             ):
@@ -128,7 +135,8 @@ class Attempts:
         try:
             if permit:
                 await self._take(permit, again=False)
-            if not call.attempts and not await self._parts.breakers.allows(self._tenant, call.tool):
+            is_first = not (call.attempts or call.is_checking)
+            if is_first and not await self._parts.breakers.allows(self._tenant, call.tool):
                 raise _UnavailableError("it has failed many times in a row, and is being rested")
         except BaseException:
             if permit:  # safe, since nobody else has heard of this token
@@ -171,6 +179,7 @@ class Attempts:
         event = results.settle(call, outcome)
         if (
             event.HasField("call_ended")
+            and not call.is_checking
             and (healthy := results.tool_is_healthy(outcome)) is not None
         ):
             await self._parts.breakers.record(self._tenant, call.tool, healthy)
@@ -194,6 +203,7 @@ class Attempts:
             context=self._context,
             memory=session.memory(before=call),
             isolate=len(call.attempts) > 1 and results.needs_isolation(call),
+            is_check=call.is_checking,
             traceparent=attempt_traceparent(session.run, token),
         )
         is_gated = call.is_write or needs_permit(call)

@@ -5,13 +5,16 @@ not, so it may be cancelled at any `await`, and another can carry on from the la
 """
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from functools import partial
 from typing import assert_never
 
 from toolrail_coordinator.attempts import Attempts
-from toolrail_coordinator.core.commands import is_news
-from toolrail_coordinator.core.decide import AskModel, Record, Rest, RunCalls, decide
+from toolrail_coordinator.core.asking import AskModel
+from toolrail_coordinator.core.commands import accept
+from toolrail_coordinator.core.decide import Record, Rest, RunCalls, alarm, decide
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.steps import Steps
 from toolrail_coordinator.store.database import StoreError
@@ -19,17 +22,21 @@ from toolrail_coordinator.store.log import LeaseLostError, Log
 
 Work = Callable[[], Awaitable[None]]
 
+_MODEL = "model"
+
 
 class Driver:
     def __init__(self, parts: Parts, log: Log, context: str | None) -> None:
         self.log = log
         self.attempts = Attempts(parts, log, context)
-        self.steps = Steps(parts, log, self.attempts)
+        self._wake = asyncio.Event()
+        self.steps = Steps(parts, log, self.attempts, self._wake.set)
         self._parts = parts
         self._group = asyncio.TaskGroup()
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
-        self._wake = asyncio.Event()
         self._nudged = False
+        self._alarm_at = math.inf
+        self._alarm: asyncio.TimerHandle | None = None
 
     async def drive(self) -> None:
         """Return when the session rests and is released, or raise if it has a new owner."""
@@ -38,6 +45,7 @@ class Driver:
                 while not await self._turn():
                     pass
         finally:
+            self._set_alarm(math.inf)
             self.attempts.disown()
 
     def nudge(self) -> None:
@@ -52,25 +60,48 @@ class Driver:
         if log.lost:
             raise LeaseLostError
 
-        match next_ := decide(log.session):
-            case Record(event):
-                log.append(event)
-                return False
+        now = time.time()
+        while isinstance(next_ := decide(log.session, now), Record):
+            self._drop_request()
+            log.append(next_.event)
+        match next_:
             case AskModel(after_seconds, use_fallback):
                 ask = partial(self.steps.ask_model, after_seconds, use_fallback)
-                self._keep_doing({"model": ask})
+                self._keep_doing({_MODEL: ask})
             case RunCalls(calls):
                 # A cancel changes the key, so the call's task starts afresh and sees it.
                 run = self.attempts.run
-                self._keep_doing({(call, call.cancelled): partial(run, call) for call in calls})
+                self._keep_doing(
+                    {(call, bool(call.cancelled)): partial(run, call) for call in calls}
+                )
             case Rest():
                 self._keep_doing({})
                 return await log.release()
             case _:
                 assert_never(next_)
+        self._set_alarm(alarm(log.session, now))
         await self._wake.wait()
         self._wake.clear()
         return False
+
+    def _drop_request(self) -> None:
+        """A reply to the old prompt must not follow what is about to be recorded."""
+        if task := self._tasks.pop(_MODEL, None):
+            task.cancel()
+            self.attempts.discard_early()
+
+    def _set_alarm(self, at: float) -> None:
+        if at != self._alarm_at:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_at, self._alarm = at, None
+            if at < math.inf:
+                seconds = min(at - time.time() + 0.002, 86400)
+                self._alarm = asyncio.get_running_loop().call_later(seconds, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm_at = math.inf
+        self._wake.set()
 
     def _keep_doing(self, wanted: Mapping[Hashable, Work]) -> None:
         """Start the work that is wanted and not under way, and cancel the rest."""
@@ -87,14 +118,15 @@ class Driver:
 
     async def _read_inbox(self) -> None:
         self._nudged = False
+        log, parts = self.log, self._parts
         while True:
             try:
-                commands = await self.log.read_inbox(self._parts.database)
+                letters = await log.read_inbox(parts.database)
                 break
             except StoreError:
                 await asyncio.sleep(0.2)
-        for command in commands:
-            if is_news(self.log.session, command):
-                self.log.append(command)
-        if self.log.session.run.cancelled:
-            self.attempts.discard_early()
+        for command, sealed_context in letters:
+            if command.input_queued.input.context_names:
+                self.attempts.context = parts.sealer.open(log.session.id, sealed_context)
+            if event := accept(log.session, command, time.time()):
+                log.append(event)

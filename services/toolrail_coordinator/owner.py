@@ -18,7 +18,7 @@ from toolrail_coordinator.core.state import DamagedLogError, Session, fold
 from toolrail_coordinator.driver import Driver
 from toolrail_coordinator.observing import spans
 from toolrail_coordinator.parts import Parts
-from toolrail_coordinator.store.database import StoreError
+from toolrail_coordinator.store.database import Row, StoreError
 from toolrail_coordinator.store.leases import LEASE_SECONDS, Lease, Leases, Start
 from toolrail_coordinator.store.log import LeaseLostError, Log
 from toolrail_coordinator.store.reading import Reader
@@ -77,7 +77,14 @@ class Owner:
 
     async def post(self, tenant: str, session_id: str, command: pb.Event) -> int:
         """Commit a command to a session's inbox, wake its owner, and return its place there."""
-        if not (posted := await self._leases.post(tenant, session_id, command)):
+        return self._wake(tenant, session_id, await self._leases.post(tenant, session_id, command))
+
+    async def join(self, start: Start, command: pb.Event) -> int:
+        """`post` for input. The place is 0 if the start is a repeat."""
+        return self._wake(start.tenant, start.session_id, await self._leases.join(start, command))
+
+    def _wake(self, tenant: str, session_id: str, posted: Row | None) -> int:
+        if not posted:
             return 0
         if posted.owner == self._me:
             self._take(Lease(tenant, session_id, posted.fence))

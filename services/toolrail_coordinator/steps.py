@@ -5,12 +5,14 @@ import logging
 import random
 import re
 import time
+from collections.abc import Callable
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.attempts import Attempts
+from toolrail_coordinator.core import choice
 from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.replies import ModelError, Reply
-from toolrail_coordinator.core.validation import review, review_call
+from toolrail_coordinator.core.validation import read_reply, review_call
 from toolrail_coordinator.observing.spans import chat_traceparent
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.signals import Draft
@@ -28,10 +30,14 @@ logger = logging.getLogger(__name__)
 
 
 class Steps:
-    def __init__(self, parts: Parts, log: Log, attempts: Attempts) -> None:
+    def __init__(
+        self, parts: Parts, log: Log, attempts: Attempts, on_pinned: Callable[[], None]
+    ) -> None:
+        """`on_pinned` is told when the agent, and so its limits, may have changed."""
         self._parts = parts
         self._log = log
         self._attempts = attempts
+        self._on_pinned = on_pinned
         self._last_request = 0
         self._first_token_seconds = 0.0
         self.draft: Draft | None = None
@@ -48,14 +54,9 @@ class Steps:
             self._attempts.discard_early()
             self._record_failure(error.failed, use_fallback)
             return
-        replied = pb.ModelReplied(
-            text=str(reply.text),
-            reasoning=str(reply.reasoning),
-            calls=review(log.session, reply.calls, reply.finish_reason),
-            finish_reason=reply.finish_reason,
-            usage=reply.usage,
-            first_token_seconds=self._first_token_seconds,
-        )
+        replied = read_reply(log.session, reply)
+        replied.first_token_seconds = self._first_token_seconds
+        choice.enforce(log.session, replied)
         log.append(pb.Event(model_replied=replied))
         self._attempts.keep_early()
 
@@ -64,7 +65,12 @@ class Steps:
         request = self._log.session.run.request
         # The server's own words may quote the prompt, so they go only in the session's log.
         summary = failed.message.partition(": ")[0].rstrip(".")
-        if request and request.model_requested.constrained and _BAD_GRAMMAR.search(failed.message):
+        is_grammar = _BAD_GRAMMAR.search(failed.message)
+        is_refusal = is_grammar or not failed.transient or "response_format" in failed.message
+        if request and is_refusal and choice.response_format(self._log.session):
+            failed.bad_format = failed.transient = True
+            summary = "The server refused the answer's format, so we ask for less"
+        elif request and request.model_requested.constrained and is_grammar:
             failed.bad_grammar = failed.transient = True
             summary = "The grammar did not compile, so we go on without constrained decoding"
         logger.warning("%s.", summary)
@@ -73,8 +79,10 @@ class Steps:
     def _pin(self) -> None:
         """A run keeps the agent and tools that it started with, while they have workers."""
         session, catalog = self._log.session, self._parts.catalogs.of(self._log.lease.tenant)
-        if session.run.replies and not any(map(catalog.is_superseded, session.tools.values())):
-            return
+        if session.pinned and session.run.replies:
+            tools = [*session.tools.values(), session.pinned.output_validator]
+            if not any(catalog.is_superseded(tool) for tool in tools if tool.contract):
+                return
         try:
             pinned = catalog.pin(session.run.started.agent)
         except CatalogError as error:
@@ -83,17 +91,18 @@ class Steps:
             raise ModelError(str(error), transient=True) from error
         if pinned != session.pinned:
             self._log.append(pb.Event(agent_pinned=pinned))
+            self._on_pinned()
 
     async def _request(self, use_fallback: bool) -> Reply:
         log, session, agent = self._log, self._log.session, self._log.session.agent
         model = await self._parts.models.get(agent.fallback_model if use_fallback else agent.model)
+        shows_tools = bool(session.tools) and not choice.is_tool_free(session)
         request = pb.ModelRequested(
-            settings=model.settings_for(
-                agent, log.lease.tenant, is_under_way=bool(session.run.replies)
-            ),
-            constrained=model.can_constrain and bool(session.tools) and not session.grammar_failed,
+            settings=model.settings_for(session, log.lease.tenant),
+            constrained=shows_tools and model.can_constrain and not session.grammar_failed,
+            without_tools=not shows_tools,
         )
-        request.digest = session.prompt.request_digest(request.settings, request.constrained)
+        request.digest = session.prompt.request_digest(request)
         log.append(pb.Event(model_requested=request))
         log.hurry()  # the commit overlaps the model's work, and watchers see no delta before it
         self._last_request = session.head
@@ -113,15 +122,16 @@ class Steps:
                 opened = len(reply.calls)
                 self._start_early(reply)
 
-        body = session.prompt.body(request.settings, request.constrained)
+        body = session.prompt.body(request)
         await model.complete(body, session.id, chat_traceparent(session.run), reply, on_progress)
         return reply
 
     def _start_early(self, reply: Reply) -> None:
         """Only a call with another after it is known to be whole."""
-        if reply.finish_reason:
+        session = self._log.session
+        if reply.finish_reason or choice.is_tool_free(session) or choice.owed_call(session):
             return
         for place in range(self._attempts.started_early, len(reply.calls) - 1):
-            made = review_call(self._log.session, reply.calls[place], place)
+            made = review_call(session, reply.calls[place], place)
             if not self._attempts.start_early(made):
                 return

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, field_validator
 
-from toolrail import Agent, Breaker, Context, Tool, ToolError, resource, tool
+from toolrail import Agent, Approval, Breaker, Context, Tool, ToolError, resource, tool
 
 
 def note(ctx, what, **more):
@@ -278,6 +278,30 @@ from_schema = Tool(
     effect="read",
 )
 
+
+def may_pay(ctx: Context, amount: int):
+    note(ctx, "check", label=amount)
+    ctx.memory["checked"] = True
+    if amount < 0:
+        raise ToolError("negative", "Use an amount above 0.")
+    if amount == 0:
+        return False
+    return (
+        Approval(f"Pay {amount}.", expires=0.3 if amount > 1000 else None) if amount > 100 else None
+    )
+
+
+@tool(effect="write", key="account:{account}", check=may_pay)
+def pay(ctx: Context, amount: int, account: str = "main") -> str:
+    note(ctx, "start", label=amount)
+    return f"paid {amount}"
+
+
+@tool(effect="write", ends_run=True)
+async def hand_over(team: str) -> str:
+    return f"The {team} team will write to you."
+
+
 TOOLS = [each for each in list(globals().values()) if isinstance(each, Tool)]
 HAZARDS = [
     *(hazard(lane, how) for lane in ("shared", "isolated", "write") for how in [*SLOW, *FATAL]),
@@ -292,4 +316,9 @@ SIBLINGS = [  # with keys, so that they run beside a write
 ]
 reckless = Agent(name="reckless", tools=[*SIBLINGS, *HAZARDS])
 bystander = Agent(name="bystander", tools=[idle])
+curious = Agent(name="curious", tools=[read], ask_user=True, finish_tool=True)
+typed = Agent(name="typed", tools=[read], output=Span)
+toolless = Agent(name="toolless", output={"type": "object", "required": ["days"]})
+insistent = Agent(name="insistent", tools=[read, write], tool_choice=read)
+hurried = Agent(name="hurried", tools=[read], max_seconds=0.5)
 brief = Agent(name="brief", tools=[read], max_steps=2, max_calls=3, temperature=0.5, max_tokens=99)

@@ -50,6 +50,37 @@ def list_calls(
     )
 
 
+def pending(
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Stay, and print a line for each new one.")
+    ] = False,
+    address: options.Address = None,
+    data_dir: options.DataDir = None,
+    json: options.Json = False,
+) -> None:
+    """List the calls that wait for a person, oldest session first."""
+    from json import dumps
+
+    from toolrail_cli import documents
+    from toolrail_cli.connecting import ask
+    from toolrail_cli.deciding import describe
+    from toolrail_cli.terminal import out, print_json
+
+    async def work(client: "AsyncClient") -> None:
+        calls = (client.watch_pending if follow else client.list_pending)(agent=agent)
+        if json and not follow:
+            print_json([documents.call(call) async for call in calls])
+            return
+        async for call in calls:
+            if json:
+                print(dumps(documents.call(call)), flush=True)
+            else:
+                out.print(f"{call.session_id} {describe(call)}")
+
+    ask(address, data_dir, work)
+
+
 def resolve(
     session_id: options.SessionId,
     number: Number,
@@ -93,6 +124,20 @@ def deny(
     """Refuse a call that waits for a person. The model reads the reason."""
     act = _Act(session_id, number, address, data_dir, json)
     act("denied", lambda client, call: client.deny(call, by=_who(by), reason=reason))
+
+
+def answer(
+    session_id: options.SessionId,
+    number: Number,
+    text: Annotated[str, typer.Argument(metavar="ANSWER")],
+    by: By = None,
+    address: options.Address = None,
+    data_dir: options.DataDir = None,
+    json: options.Json = False,
+) -> None:
+    """Answer a question that the model has asked."""
+    act = _Act(session_id, number, address, data_dir, json)
+    act("answered", lambda client, call: client.answer(call, text, by=_who(by)))
 
 
 def cancel(

@@ -1165,18 +1165,18 @@ class AnswerSubmitted(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CALL_FIELD_NUMBER: builtins.int
+    VALIDATION_FIELD_NUMBER: builtins.int
     @property
-    def call(self) -> global___Call:
+    def validation(self) -> global___Call:
         """A call of the agent's output validator."""
 
     def __init__(
         self,
         *,
-        call: global___Call | None = ...,
+        validation: global___Call | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["call", b"call"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["validation", b"validation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["validation", b"validation"]) -> None: ...
 
 global___AnswerSubmitted = AnswerSubmitted
 

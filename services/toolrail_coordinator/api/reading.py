@@ -1,6 +1,10 @@
 """The methods that need only Postgres."""
 
+import asyncio
+import time
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from grpc import StatusCode
 
@@ -15,7 +19,8 @@ from toolrail_coordinator.api.refusals import (
     no_such_session,
 )
 from toolrail_coordinator.core.replay import replay
-from toolrail_coordinator.core.state import DamagedLogError, Run, Session
+from toolrail_coordinator.core.runs import Run
+from toolrail_coordinator.core.state import DamagedLogError, Session
 from toolrail_coordinator.core.views import call_view, run_view
 from toolrail_coordinator.store.database import Database, Row
 from toolrail_coordinator.store.reading import LAST_ID, Reader
@@ -23,6 +28,7 @@ from toolrail_coordinator.store.reading import LAST_ID, Reader
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
 MESSAGE_BYTES = 2**20
+_POLL_SECONDS = 0.1
 _BAD_TOKEN = "`page_token` is not one that an earlier response gave."
 
 
@@ -97,6 +103,26 @@ class ReadingService:
             response.next_page_token = "{}/{}".format(*found[size - 1])
         return response
 
+    async def watch_approvals(
+        self, tenant: str, request: api.WatchApprovalsRequest
+    ) -> AsyncIterator[api.WatchApprovalsResponse]:
+        check_labels(agent=request.agent)
+        told: dict[str, tuple[int, set[int]]] = {}  # by session: its mark, and the calls sent
+        while True:
+            began = time.monotonic()
+            asking = await self._reader.asking(tenant, request.agent)
+            pause = max(_POLL_SECONDS, 20 * (time.monotonic() - began))
+            told = {each: told.get(each) or (0, set()) for each in asking}
+            for session_id, mark in asking.items():
+                if mark != told[session_id][0]:
+                    sent = told[session_id][1]
+                    told[session_id] = mark, sent
+                    if (response := await self._pending(tenant, session_id, sent)).calls:
+                        yield response
+            if not request.follow:
+                return
+            await asyncio.sleep(min(pause, 5))
+
     async def replay_session(
         self, tenant: str, request: api.ReplaySessionRequest
     ) -> api.ReplaySessionResponse:
@@ -104,6 +130,19 @@ class ReadingService:
         return await self._reader.go_through(
             tenant, row.id, row.head, lambda events: replay(row.id, events, row.head)
         )
+
+    async def _pending(
+        self, tenant: str, session_id: str, sent: set[int]
+    ) -> api.WatchApprovalsResponse:
+        row = await self._row(tenant, session_id)
+        response = api.WatchApprovalsResponse(session=_summary(row))
+        with suppress(DamagedLogError):  # it must not hide the other sessions' calls
+            session = await self._reader.load(tenant, row.id, row.head)
+            for call in sorted(session.run.pending, key=lambda call: call.number):
+                if call.number not in sent:
+                    sent.add(call.number)
+                    response.calls.append(call_view(session, call))
+        return response
 
     async def _row(self, tenant: str, session_id: str) -> Row:
         row = await self._reader.session(tenant, checked_session_id(session_id))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from toolrail.v1.catalog_pb2 import Agent, App, Tool
 from toolrail.v1.event_pb2 import AgentPinned
-from toolrail_coordinator.core.grammar import grammar_safe
+from toolrail_coordinator.core import built_ins
+from toolrail_coordinator.core.pinning import show
 from toolrail_coordinator.core.validation import compile_schema
 
 
@@ -55,16 +56,14 @@ class Catalog:
                     f"No agent is named {name[:100]!r} (published: {known}). Check the name, or "
                     "start a worker for the app that defines it."
                 )
-            if missing := [tool for tool in agent.tools if tool not in self._tools]:
+            needed = [*agent.tools, *filter(None, [agent.output_validator])]
+            if missing := [tool for tool in needed if tool not in self._tools]:
                 raise CatalogError(
                     f"Agent {name!r} uses {', '.join(map(repr, missing))}, which no worker has "
                     "published. Start a worker for the app that defines it."
                 )
             tools = [self._tools[tool] for tool in agent.tools]
-            schemas = {tool.name: grammar_safe(tool.parameters) for tool in tools}
-            self._pins[name] = AgentPinned(
-                agent=agent, tools=tools, grammar_schemas={k: v for k, v in schemas.items() if v}
-            )
+            self._pins[name] = show(agent, tools, self._tools.get(agent.output_validator))
         return self._pins[name]
 
     def has_agent(self, name: str) -> bool:
@@ -91,13 +90,9 @@ class Catalog:
 def check_app(app: App) -> None:
     """Refuse what would fail only once a run used it."""
     for tool in app.tools:
-        try:
-            compile_schema(tool.parameters)
-        except (ValueError, RecursionError) as error:
-            cause = str(error).partition("\n")[0]
-            raise CatalogError(
-                f"The parameters of tool {tool.name!r} are not a valid JSON Schema: {cause}."
-            ) from error
+        _check_schema(tool.parameters, f"The parameters of tool {tool.name!r} are")
+        if tool.built_in:
+            raise CatalogError(f"Tool {tool.name!r} cannot be both published and built in.")
         if not (tool.effect and tool.contract and tool.timeout_seconds > 0):
             raise CatalogError(f"Tool {tool.name!r} needs an effect, a contract and a timeout.")
     for agent in app.agents:
@@ -105,6 +100,18 @@ def check_app(app: App) -> None:
             raise CatalogError(f"Agent {agent.name!r} needs all three of its limits.")
         if not math.isfinite(agent.temperature):
             raise CatalogError(f"The temperature of agent {agent.name!r} must be a finite number.")
+        if agent.output:
+            _check_schema(agent.output, f"The output of agent {agent.name!r} is")
+        for tool in built_ins.tools_of(agent):
+            _check_schema(tool.parameters, f"The output of agent {agent.name!r}, as a call, is")
+
+
+def _check_schema(schema: str, subject: str) -> None:
+    try:
+        compile_schema(schema)
+    except (ValueError, RecursionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise CatalogError(f"{subject} not a valid JSON Schema: {cause}.") from error
 
 
 def _names(app: App) -> list[tuple[str, str]]:

@@ -5,12 +5,22 @@ have moved on in between.
 """
 
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.core import people
 from toolrail_coordinator.core.state import Session
 
 
-def is_news(session: Session, command: pb.Event) -> bool:
+def accept(session: Session, command: pb.Event, now: float) -> pb.Event | None:
+    """The event to append. Input that has just missed the end of a run starts the next."""
+    if command.HasField("input_queued") and session.run.has_ended:
+        return pb.Event(run_started=command.input_queued.input)
+    return command if is_news(session, command, now) else None
+
+
+def is_news(session: Session, command: pb.Event, now: float) -> bool:
     """Whether the command still applies, and has not been applied."""
     match command.WhichOneof("kind"):
+        case "input_queued":
+            return True
         case "cancel_requested":
             cancel, run = command.cancel_requested, session.run
             if run.id != cancel.run_id or run.has_ended or run.cancelled:
@@ -19,7 +29,7 @@ def is_news(session: Session, command: pb.Event) -> bool:
             return not cancel.call or bool(call and not call.result and not call.cancelled)
         case "approval_decided":
             call = session.find_call(command.approval_decided.call)
-            return bool(call and call.is_pending)
+            return bool(call and call.is_pending and now < people.expiry(call))
         case "call_resolved":
             call = session.find_call(command.call_resolved.call)
             return bool(call and call in session.unknown_writes and not call.resolution)

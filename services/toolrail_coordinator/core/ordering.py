@@ -7,7 +7,8 @@ run in the model's order.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from toolrail_coordinator.core.state import Call
+from toolrail.v1.catalog_pb2 import EFFECT_WRITE
+from toolrail_coordinator.core.runs import Call
 
 
 @dataclass(slots=True)
@@ -31,7 +32,7 @@ def unblocked(step: Sequence[Call]) -> Iterator[Call]:
     for call in step:
         if call.result:
             continue
-        keys, is_write = call.made.keys, call.is_write
+        keys, is_write = call.made.keys, call.tool.effect == EFFECT_WRITE
         if not (touched if is_write else written).overlaps(keys):
             yield call
         touched.add(keys)

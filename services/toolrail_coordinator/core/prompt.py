@@ -9,7 +9,7 @@ import json
 from collections.abc import Mapping
 
 from toolrail.payloads import to_json
-from toolrail.v1.event_pb2 import AgentPinned, CallEnded, ModelReplied
+from toolrail.v1.event_pb2 import AgentPinned, CallEnded, ModelReplied, ModelRequested
 
 _STREAMING = b'"stream":true,"stream_options":{"include_usage":true}}'
 
@@ -58,28 +58,27 @@ class Prompt:
             content = result.outcome.result
         self._add({"role": "tool", "tool_call_id": call_id, "content": content})
 
-    def body(self, settings: str, constrained: bool = False) -> bytes:
-        """The request. `settings` is a JSON object with at least the model's name."""
-        return b"".join((self._opening, self._messages, self._closing(settings, constrained)))
+    def body(self, request: ModelRequested) -> bytes:
+        return b"".join((self._opening, self._messages, self._closing(request)))
 
-    def request_digest(self, settings: str, constrained: bool = False) -> bytes:
+    def request_digest(self, request: ModelRequested) -> bytes:
         """The hash of the body, at a cost that does not grow with the session."""
-        return self._digest(self._closing(settings, constrained))
+        return self._digest(self._closing(request))
 
-    def ending_digest(self, memory: Mapping[str, str]) -> bytes:
-        return self._digest(to_json(sorted(memory.items())).encode())
+    def ending_digest(self, memory: Mapping[str, str], output: str | None) -> bytes:
+        ending = to_json(sorted(memory.items())) + ("" if output is None else to_json(output))
+        return self._digest(ending.encode())
 
     def _add(self, message: Mapping[str, object]) -> None:
         encoded = (b"," if self._messages else b"") + to_json(message).encode()
         self._messages += encoded
         self._hash.update(encoded)
 
-    def _closing(self, settings: str, constrained: bool) -> bytes:
-        if constrained not in self._tools:
+    def _closing(self, request: ModelRequested) -> bytes:
+        if (constrained := request.constrained) not in self._tools:
             self._tools[constrained] = _render_tools(self._pinned, constrained)
-        return b"".join(
-            (b"],", self._tools[constrained], settings[1:-1].encode(), b",", _STREAMING)
-        )
+        tools = b"" if request.without_tools else self._tools[constrained]
+        return b"".join((b"],", tools, request.settings[1:-1].encode(), b",", _STREAMING))
 
     def _digest(self, closing: bytes) -> bytes:
         whole = self._hash.copy()

@@ -16,17 +16,16 @@ def replay(session_id: str, events: Iterable[Event], head: int) -> ReplaySession
             session.apply_stored(event)
             if event.HasField("model_requested"):
                 request = event.model_requested
-                if (
-                    session.prompt.request_digest(request.settings, request.constrained)
-                    != request.digest
-                ):
+                if session.prompt.request_digest(request) != request.digest:
                     _diverge(
                         f"The prompt of step {len(session.run.replies) + 1}", session, verified
                     )
                 report.prompts += 1
                 verified = event.number
             elif event.HasField("run_ended"):
-                if session.prompt.ending_digest(session.memory()) != event.run_ended.digest:
+                ended = event.run_ended
+                output = ended.output if ended.HasField("output") else None
+                if session.prompt.ending_digest(session.memory(), output) != ended.digest:
                     _diverge("The answer, a result or the memory at the end", session, verified)
                 report.runs += 1
                 report.output = session.run.output

@@ -1,7 +1,8 @@
 """From what became of an attempt to what happens to its call: another attempt, or its result."""
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core.state import OUTCOME_UNKNOWN, Attempt, Call
+from toolrail.v1.catalog_pb2 import BUILT_IN_ASK_USER, BUILT_IN_FINISH
+from toolrail_coordinator.core.runs import OUTCOME_UNKNOWN, Attempt, Call
 
 DISPLACEMENTS_BEFORE_ISOLATION = 4
 MOST_FREE_RETRIES = 20
@@ -36,6 +37,8 @@ def grant(call: Call, worker: str, nonce: bytes) -> pb.Event | None:
 def settle(call: Call, outcome: pb.Outcome) -> pb.Event:
     """End the call's open attempt with this outcome, or the call if it could not get one."""
     if outcome.ending == pb.ENDING_RETURNED:
+        if call.is_checking:
+            return pb.Event(check_passed=pb.CheckPassed(call=call.number, outcome=outcome))
         return pb.Event(call_ended=pb.CallEnded(call=call.number, outcome=outcome))
     attempt = call.open_attempt
     if attempt and _gets_another_attempt(call, attempt, outcome):
@@ -48,11 +51,13 @@ def without_running(call: Call) -> pb.Event | None:
     if call.made.HasField("refusal"):
         return _fail(call, None, call.made.refusal)
     if call.approval and not call.approval.approved:
-        why = f": {call.approval.reason.rstrip('.')}" if call.approval.reason else ""
-        message = f"A person denied this call{why}. Do not repeat it."
-        return _fail(call, None, pb.Failure(error="denied", message=message))
+        return _fail(call, None, pb.Failure(error="denied", message=_denial(call.approval)))
+    if call.approval and call.tool.built_in == BUILT_IN_ASK_USER:
+        return settle(call, pb.Outcome(ending=pb.ENDING_RETURNED, result=call.approval.answer))
     if call.cancelled:
         return _fail(call, None, _failure(call, pb.Outcome(ending=pb.ENDING_STOPPED)))
+    if call.tool.built_in == BUILT_IN_FINISH:
+        return settle(call, pb.Outcome(ending=pb.ENDING_RETURNED, result="Received."))
     return None
 
 
@@ -84,6 +89,13 @@ def describe_resolution(call: Call) -> str:
         f"[Note from an operator] The call {call.made.name}({call.made.arguments}), whose outcome "
         f"was unknown, {fate}. {call.resolution.note}"
     ).rstrip()
+
+
+def _denial(decision: pb.ApprovalDecided) -> str:
+    if decision.expired:
+        return "Nobody approved this call in time, so it did not run. Tell the user."
+    why = f": {decision.reason.rstrip('.')}" if decision.reason else ""
+    return f"A person denied this call{why}. Do not repeat it."
 
 
 def _gets_another_attempt(call: Call, attempt: Attempt, outcome: pb.Outcome) -> bool:
@@ -137,6 +149,9 @@ def _failure(call: Call, outcome: pb.Outcome) -> pb.Failure:
             error, retryable = "invalid_output", False
             advice = "It did run, so do not repeat it." if call.is_write else "Try another way."
             message = f"The tool's result could not be used ({outcome.cause}). {advice}"
+        case _ if call.cancelled and call.cancelled.cause:
+            error, retryable = "cancelled", True
+            message = f"The call was withdrawn ({call.cancelled.cause}) and changed nothing."
         case _ if call.cancelled:
             error, retryable = "cancelled", False
             message = "The call was cancelled and changed nothing. Go on without it."

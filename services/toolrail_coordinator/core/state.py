@@ -12,84 +12,14 @@ The rules:
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
 from toolrail.v1 import event_pb2 as pb
-from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Agent, Tool
+from toolrail.v1.catalog_pb2 import Agent, Tool
 from toolrail_coordinator.core.prompt import Prompt
-
-OUTCOME_UNKNOWN = "outcome_unknown"
+from toolrail_coordinator.core.runs import OUTCOME_UNKNOWN, Attempt, Call, Run, Step, seconds
 
 
 class DamagedLogError(Exception):
     """The stored events are not ones that a coordinator could have written."""
-
-
-@dataclass(slots=True)
-class Attempt:
-    token: bytes
-    sent: Timestamp
-    grant: pb.AttemptGranted | None = None
-    outcome: pb.Outcome | None = None
-    late_outcome: pb.Outcome | None = None
-
-
-@dataclass(slots=True, eq=False)
-class Call:
-    made: pb.Call
-    tool: Tool
-    """The pinned tool, or an empty one if the model named none."""
-    attempts: list[Attempt] = field(default_factory=list)
-    result: pb.CallEnded | None = None
-    cancelled: bool = False
-    approval_request: pb.ApprovalRequested | None = None
-    approval: pb.ApprovalDecided | None = None
-    resolution: pb.CallResolved | None = None
-
-    @property
-    def number(self) -> int:
-        return self.made.number
-
-    @property
-    def is_write(self) -> bool:
-        return self.tool.effect == EFFECT_WRITE
-
-    @property
-    def open_attempt(self) -> Attempt | None:
-        return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
-
-    @property
-    def is_pending(self) -> bool:
-        """Whether it waits for a person."""
-        return bool(self.approval_request and not (self.approval or self.result or self.cancelled))
-
-
-@dataclass(slots=True)
-class Run:
-    started: pb.RunStarted
-    began: Timestamp
-    status: pb.RunStatus.ValueType = pb.RUN_STATUS_RUNNING
-    replies: list[pb.ModelReplied] = field(default_factory=list)
-    request: pb.Event | None = None
-    """The last request, until it has its answer."""
-    step_began: Timestamp | None = None
-    """From the step's first request until it closes."""
-    model_failures: list[pb.ModelFailed] = field(default_factory=list)
-    """Since the last reply."""
-    calls: list[Call] = field(default_factory=list)
-    step: list[Call] = field(default_factory=list)
-    """The calls of the open step."""
-    output: str = ""
-    reason: str = ""
-    cancelled: bool = False
-
-    @property
-    def id(self) -> str:
-        return self.started.run_id
-
-    @property
-    def has_ended(self) -> bool:
-        return self.status not in (pb.RUN_STATUS_RUNNING, pb.RUN_STATUS_WAITING)
 
 
 @dataclass(slots=True)
@@ -106,6 +36,8 @@ class Session:
     unknown_writes: list[Call] = field(default_factory=list)
     untold: list[Call] = field(default_factory=list)
     """Resolved calls that the model has yet to hear of."""
+    last_asked: int = 0
+    """The number of the last event that asked a person."""
     _memory: dict[str, str] = field(default_factory=dict)
     """As of the last closed step."""
 
@@ -131,69 +63,16 @@ class Session:
         for call in self.run.step:
             if call is before:
                 break
-            if call.result and call.result.outcome.memory and not call.result.HasField("failure"):
+            if call.result and call.result.outcome.memory and call.succeeded:
                 merged = {**memory, **call.result.outcome.memory}
                 memory = {key: value for key, value in merged.items() if value}
         return memory
 
     def apply(self, event: pb.Event) -> None:
         self.head = event.number
-        match event.WhichOneof("kind"):
-            case "attempt_sent":
-                self._call(event.attempt_sent.call).attempts.append(
-                    Attempt(event.attempt_sent.token, event.time)
-                )
-            case "call_ended":
-                self._end_call(event.call_ended)
-            case "model_replied":
-                self._open_step(event.model_replied)
-            case "attempt_granted":
-                self._call(event.attempt_granted.call).attempts[-1].grant = event.attempt_granted
-            case "attempt_failed":
-                failed = event.attempt_failed
-                self._call(failed.call).attempts[-1].outcome = failed.outcome
-            case "run_started":
-                self.runs.append(Run(event.run_started, event.time))
-                self.prompt.add_input(event.run_started.input)
-            case "agent_pinned":
-                self.pinned, self.grammar_failed = event.agent_pinned, False
-                self.tools = {tool.name: tool for tool in self.pinned.tools}
-                self.prompt.pin(self.pinned)
-            case "run_ended":
-                self.run.status, self.run.reason = event.run_ended.status, event.run_ended.reason
-            case "model_failed":
-                self.run.model_failures.append(event.model_failed)
-                self.run.request = None
-                self.grammar_failed |= event.model_failed.bad_grammar
-            case "cancel_requested":
-                self._cancel(event.cancel_requested.call)
-            case "approval_requested":
-                requested = event.approval_requested
-                self._call(requested.call).approval_request = requested
-            case "run_waiting":
-                self.run.status = pb.RUN_STATUS_WAITING
-            case "approval_decided":
-                self._call(event.approval_decided.call).approval = event.approval_decided
-                self.run.status = pb.RUN_STATUS_RUNNING
-            case "call_resolved":
-                call = self._call(event.call_resolved.call)
-                call.resolution = event.call_resolved
-                self.untold.append(call)
-            case "note_added":
-                self.prompt.add_input(event.note_added.text)
-                self.untold.clear()
-            case "outcome_arrived_late":
-                late = event.outcome_arrived_late
-                for attempt in self._call(late.call).attempts:
-                    if attempt.token == late.token:
-                        attempt.late_outcome = late.outcome
-            case "model_requested":
-                self.run.request = event
-                self.run.step_began = self.run.step_began or event.time
-            case "attempt_discarded":
-                pass
-            case _:
-                raise LookupError("it is of no known kind")
+        if not (apply := getattr(self, f"_on_{(kind := event.WhichOneof('kind'))}", None)):
+            raise LookupError("it is of no known kind")
+        apply(getattr(event, kind or ""), event)
 
     def apply_stored(self, event: pb.Event) -> None:
         """`apply`, for an event that has been outside this process."""
@@ -206,24 +85,102 @@ class Session:
         except (LookupError, ValueError) as error:
             raise DamagedLogError(f"Event {event.number} does not fit: {error}.") from error
 
-    def _call(self, number: int) -> Call:
-        if call := self.find_call(number):
-            return call
-        raise LookupError(f"there is no call {number}")
+    # Runs and their input.
 
-    def _open_step(self, reply: pb.ModelReplied) -> None:
+    def _on_run_started(self, started: pb.RunStarted, event: pb.Event) -> None:
+        self.runs.append(Run(started, event.time))
+        self.prompt.add_input(started.input)
+
+    def _on_agent_pinned(self, pinned: pb.AgentPinned, _: pb.Event) -> None:
+        self.pinned, self.grammar_failed = pinned, False
+        self.tools = {tool.name: tool for tool in pinned.tools}
+        self.prompt.pin(pinned)
+
+    def _on_input_queued(self, queued: pb.InputQueued, event: pb.Event) -> None:
+        self.run.joined.append(queued)
+        self.run.queued.append(queued)
+        if queued.interrupts:
+            self._resume(event)
+
+    def _on_input_delivered(self, *_: object) -> None:
+        for each in self.run.queued:
+            self.prompt.add_input(each.input.input)
+        self.run.queued, self.run.recent = [], []
+
+    def _on_note_added(self, note: pb.NoteAdded, _: pb.Event) -> None:
+        self.prompt.add_input(note.text)
+        self.untold.clear()
+
+    def _on_guard_fired(self, fired: pb.GuardFired, _: pb.Event) -> None:
+        self.run.guard, self.run.recent = fired, []
+        self.prompt.add_input(fired.text)
+
+    def _on_cancel_requested(self, cancel: pb.CancelRequested, event: pb.Event) -> None:
+        self._resume(event)
+        self.run.cancelled |= not cancel.call
+        for call in [self._call(cancel.call)] if cancel.call else self.run.step:
+            call.cancelled = call.cancelled or cancel
+
+    def _on_run_ended(self, ended: pb.RunEnded, _: pb.Event) -> None:
+        self.run.status, self.run.reason = ended.status, ended.reason
+        if ended.HasField("output"):
+            self.run.output = ended.output
+
+    # The model.
+
+    def _on_model_requested(self, _: pb.ModelRequested, event: pb.Event) -> None:
+        self.run.request = event
+        self.run.step_began = self.run.step_began or event.time
+
+    def _on_model_failed(self, failed: pb.ModelFailed, _: pb.Event) -> None:
+        self.run.model_failures.append(failed)
+        self.run.request = None
+        self.run.refused_formats += failed.bad_format
+        self.grammar_failed |= failed.bad_grammar
+
+    def _on_model_replied(self, reply: pb.ModelReplied, _: pb.Event) -> None:
         run = self.run
         run.replies.append(reply)
+        run.tokens += reply.usage.prompt_tokens + reply.usage.completion_tokens
         run.model_failures.clear()
         run.request, run.step_began = None, run.step_began if reply.calls else None
-        if reply.text or not reply.calls:
+        if reply.text or not (reply.calls or run.guard):
             run.output = reply.text
         run.step = [Call(made, self.tools.get(made.name) or Tool()) for made in reply.calls]
+        run.recent.append(Step(reply, run.step))
         run.calls += run.step
         self.calls += run.step
         self.prompt.add_reply(reply)
 
-    def _end_call(self, result: pb.CallEnded) -> None:
+    def _on_answer_submitted(self, submitted: pb.AnswerSubmitted, _: pb.Event) -> None:
+        call = Call(submitted.validation, (self.pinned or pb.AgentPinned()).output_validator)
+        self.run.step, self.run.recent[-1].validation = [call], call
+        self.calls.append(call)
+
+    def _on_reply_corrected(self, correction: pb.ReplyCorrected, _: pb.Event) -> None:
+        self.run.recent[-1].correction = correction
+        self.prompt.add_input(correction.text)
+
+    # Calls.
+
+    def _on_attempt_sent(self, sent: pb.AttemptSent, event: pb.Event) -> None:
+        self._call(sent.call).attempts.append(Attempt(sent.token, event.time))
+
+    def _on_attempt_granted(self, granted: pb.AttemptGranted, _: pb.Event) -> None:
+        self._call(granted.call).attempts[-1].grant = granted
+
+    def _on_attempt_failed(self, failed: pb.AttemptFailed, _: pb.Event) -> None:
+        self._call(failed.call).attempts[-1].outcome = failed.outcome
+
+    def _on_attempt_discarded(self, *_: object) -> None:
+        pass
+
+    def _on_check_passed(self, passed: pb.CheckPassed, _: pb.Event) -> None:
+        call = self._call(passed.call)
+        call.checks = tuple(each.outcome or passed.outcome for each in call.attempts)
+        call.attempts = []
+
+    def _on_call_ended(self, result: pb.CallEnded, _: pb.Event) -> None:
         call, run = self._call(result.call), self.run
         call.result = result
         if attempt := call.open_attempt:
@@ -233,16 +190,43 @@ class Session:
         if all(each.result for each in run.step):
             self._memory = dict(self.memory())
             for each in run.step:
-                assert each.result
-                self.prompt.add_result(each.made.id, each.result)
-            run.step, run.step_began = [], None
+                if each.result and each is not run.recent[-1].validation:
+                    self.prompt.add_result(each.made.id, each.result)
+            run.step, run.asked, run.step_began = [], [], None
 
-    def _cancel(self, number: int) -> None:
-        run = self.run
-        run.status = pb.RUN_STATUS_RUNNING
-        run.cancelled |= not number
-        for call in [self._call(number)] if number else run.step:
-            call.cancelled = True
+    def _on_outcome_arrived_late(self, late: pb.OutcomeArrivedLate, _: pb.Event) -> None:
+        for attempt in self._call(late.call).attempts:
+            if attempt.token == late.token:
+                attempt.late_outcome = late.outcome
+
+    # People.
+
+    def _on_approval_requested(self, request: pb.ApprovalRequested, event: pb.Event) -> None:
+        call = self._call(request.call)
+        call.approval_request, self.last_asked = request, event.number
+        self.run.asked.append(call)
+
+    def _on_run_waiting(self, _: pb.RunWaiting, event: pb.Event) -> None:
+        self.run.status, self.run.waiting_since = pb.RUN_STATUS_WAITING, seconds(event.time)
+
+    def _on_approval_decided(self, decided: pb.ApprovalDecided, event: pb.Event) -> None:
+        self._call(decided.call).approval = decided
+        self._resume(event)
+
+    def _on_call_resolved(self, resolved: pb.CallResolved, _: pb.Event) -> None:
+        call = self._call(resolved.call)
+        call.resolution = resolved
+        self.untold.append(call)
+
+    def _resume(self, event: pb.Event) -> None:
+        if self.run.status == pb.RUN_STATUS_WAITING:
+            self.run.seconds_waited += seconds(event.time) - self.run.waiting_since
+            self.run.status = pb.RUN_STATUS_RUNNING
+
+    def _call(self, number: int) -> Call:
+        if call := self.find_call(number):
+            return call
+        raise LookupError(f"there is no call {number}")
 
 
 def fold(session_id: str, events: Iterable[pb.Event]) -> Session:

@@ -2,7 +2,8 @@
 
 from toolrail.v1.coordinator_pb2 import CallView, RunView
 from toolrail.v1.event_pb2 import Outcome, Usage
-from toolrail_coordinator.core.state import Call, Run, Session
+from toolrail_coordinator.core.runs import Call, Run
+from toolrail_coordinator.core.state import Session
 
 
 def run_view(session: Session, run: Run) -> RunView:
@@ -26,13 +27,18 @@ def run_view(session: Session, run: Run) -> RunView:
 
 def call_view(session: Session, call: Call) -> CallView:
     result = call.result
+    attempts = [attempt.outcome or Outcome() for attempt in call.attempts]
+    if result and call.tool.built_in and call.succeeded:
+        attempts = [result.outcome]
     return CallView(
         session_id=session.id,
         call=call.made,
-        attempts=[attempt.outcome or Outcome() for attempt in call.attempts],
+        attempts=attempts,
+        checks=call.checks,
         ended=result is not None,
         failure=result.failure if result and result.HasField("failure") else None,
         pending=call.approval_request.reason if call.approval_request and call.is_pending else None,
+        approval_request=call.approval_request,
         approval=call.approval,
         resolution=call.resolution,
         late_outcomes=[each.late_outcome for each in call.attempts if each.late_outcome],

@@ -3,7 +3,7 @@
 import time
 
 from toolrail.transport import KILL_SECONDS, START_WINDOW_SECONDS
-from toolrail_coordinator.core.state import Call
+from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.store.locks import Locks
 from toolrail_coordinator.store.rates import Rates
 
@@ -17,6 +17,8 @@ LOCK_MARGIN_SECONDS = _LOCKS_FRESH_SECONDS + START_WINDOW_SECONDS + KILL_SECONDS
 
 
 def needs_permit(call: Call) -> bool:
+    if call.is_checking:
+        return False
     return bool(call.tool.concurrency or call.tool.rate or (call.made.keys and call.is_write))
 
 

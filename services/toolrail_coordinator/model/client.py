@@ -13,8 +13,9 @@ import aiohttp
 
 from toolrail.errors import SetupError, without_password
 from toolrail.payloads import to_json
-from toolrail.v1.catalog_pb2 import Agent
+from toolrail_coordinator.core import choice
 from toolrail_coordinator.core.replies import ModelError, Reply, error_text, is_transient_status
+from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.settings import ModelSettings
 
 MAX_TOKENS = 4096
@@ -68,13 +69,18 @@ class ModelClient:
         """Hosted APIs take `strict` for only some schemas, and llama.cpp constrains unasked."""
         return self._engine in ("sglang", "vllm")
 
-    def settings_for(self, agent: Agent, tenant: str, *, is_under_way: bool) -> str:
+    def settings_for(self, session: Session, tenant: str) -> str:
         """The request's fields other than messages, tools and streaming."""
+        agent, is_under_way = session.agent, bool(session.run.replies)
         default = min(MAX_TOKENS, self._context // 4) if self._context else MAX_TOKENS
         settings: dict[str, object] = {"model": self._name}
         settings["max_tokens"] = agent.max_tokens or default
         if agent.HasField("temperature"):
             settings["temperature"] = agent.temperature
+        if owed := choice.owed_call(session):
+            settings["tool_choice"] = self._tool_choice(owed)
+        if response_format := choice.response_format(session):
+            settings["response_format"] = response_format
         if self._engine == "sglang":
             # Without a salt, the time to the first token tells of other tenants' prompts.
             salt = hmac.new(self._secret.encode(), f"cache salt {tenant}".encode(), "sha256")
@@ -112,6 +118,12 @@ class ModelClient:
         except aiohttp.ClientError as error:
             raise ModelError(self._unreachable(error), transient=True) from error
         reply.close()
+
+    def _tool_choice(self, owed: str) -> object:
+        # llama.cpp takes no name. SGLang mostly ignores one, and loses its cached prompt for it.
+        if owed == "required" or self._engine in ("sglang", "llamacpp"):
+            return "required"
+        return {"type": "function", "function": {"name": owed}}
 
     async def _list_models(self) -> list[dict[str, Any]]:
         try:

@@ -7,7 +7,8 @@ from opentelemetry.metrics import CallbackOptions, Observation, get_meter
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus, duration
-from toolrail_coordinator.core.state import Call, Session
+from toolrail_coordinator.core.runs import Call
+from toolrail_coordinator.core.state import Session
 
 ByTool = Callable[[], Mapping[tuple[str, str], int]]
 """Gives a figure for each tenant and tool. It is called from the exporter's thread."""
@@ -28,6 +29,7 @@ class Metrics:
             )
         )
         self._runs = meter.create_counter("toolrail.runs", "{run}")
+        self._guards = meter.create_counter("toolrail.guards", "{run}")
         self._calls = meter.create_counter("toolrail.calls", "{call}")
         self._tokens = meter.create_counter("toolrail.tokens", "{token}")
         meter.create_observable_gauge("toolrail.queue.depth", [_gauge(queue_depths)], "{attempt}")
@@ -47,13 +49,12 @@ class Metrics:
                 self._count_attempt(tenant, call, ended.outcome)
                 outcome = {"toolrail.outcome": ended.failure.error or "ok"}
                 self._calls.add(1, _tool_labels(tenant, call.tool.name) | outcome)
+            case "guard_fired":
+                guard = {"toolrail.guard": event.guard_fired.guard}
+                self._guards.add(1, _agent_labels(tenant, session) | guard)
             case "run_ended":
-                labels = {
-                    "toolrail.tenant": tenant,
-                    "gen_ai.agent.name": session.run.started.agent,
-                    "toolrail.run.status": RunStatus.of(event.run_ended.status).value,
-                }
-                self._runs.add(1, labels)
+                status = {"toolrail.run.status": RunStatus.of(event.run_ended.status).value}
+                self._runs.add(1, _agent_labels(tenant, session) | status)
 
     def _count_request(self, tenant: str, request: pb.Event, answer: pb.Event) -> None:
         model = json.loads(request.model_requested.settings)["model"]
@@ -78,6 +79,10 @@ class Metrics:
             waited = (outcome.start_time.ToNanoseconds() - attempt.sent.ToNanoseconds()) / 1e9
             self._queue_wait.record(max(waited, 0), labels)
             self._tool_time.record(max(seconds, 0), labels)
+
+
+def _agent_labels(tenant: str, session: Session) -> dict[str, str]:
+    return {"toolrail.tenant": tenant, "gen_ai.agent.name": session.run.started.agent}
 
 
 def _tool_labels(tenant: str, tool: str) -> dict[str, str]:

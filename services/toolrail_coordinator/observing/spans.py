@@ -14,7 +14,8 @@ import time
 from toolrail.telemetry import Place, emit
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
-from toolrail_coordinator.core.state import Call, Run, Session
+from toolrail_coordinator.core.runs import Call, Run
+from toolrail_coordinator.core.state import Session
 
 
 def chat_traceparent(run: Run) -> str:
@@ -56,6 +57,9 @@ def emit_ended(session: Session, event: pb.Event) -> None:
         case "attempt_failed":
             failed = event.attempt_failed
             _emit_attempt(root, run, session.calls[failed.call - 1], failed.outcome, "retried", now)
+        case "check_passed":
+            passed = event.check_passed
+            _emit_attempt(root, run, session.calls[passed.call - 1], passed.outcome, "", now)
         case "call_ended":
             ended = event.call_ended
             call = session.calls[ended.call - 1]
@@ -129,7 +133,7 @@ def _emit_attempt(
     started = outcome.start_time.ToNanoseconds() or now
     sent = min(attempt.sent.ToNanoseconds(), started) if attempt else now
     attributes = {"gen_ai.tool.name": call.tool.name, "toolrail.call": call.number}
-    name = f"attempt {call.tool.name}".rstrip()
+    name = f"{'check' if attempt and call.is_checking else 'attempt'} {call.tool.name}".rstrip()
     emit(name, place, step, (sent, now), attributes, kind="PRODUCER", error=error)
     if attempt:
         emit("queue wait", place.child("queue wait"), place, (sent, started), attributes)

@@ -7,7 +7,7 @@ fence, which every append checks, so safety never depends on a clock or on the l
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import text
+from sqlalchemy import TextClause, text
 
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.store.database import Database, Row, StoreError
@@ -15,12 +15,13 @@ from toolrail_coordinator.store.database import Database, Row, StoreError
 LEASE_SECONDS = 4
 _UNIQUE_VIOLATION = "23505"
 
-_START = """
-    WITH session AS ({session} RETURNING id, fence, head),
-    request AS (
+_REQUEST = """request AS (
         INSERT INTO start_requests (tenant, id, digest, session_id, run_id)
         SELECT :tenant, :request_id, :digest, id, :run_id FROM session
-    ), event AS (
+    )"""
+_START = f"""
+    WITH session AS ({{session}} RETURNING id, fence, head),
+    {_REQUEST}, event AS (
         INSERT INTO events (tenant, session_id, number, kind, body)
         SELECT :tenant, id, head, 'run_started', :body FROM session
     )
@@ -46,20 +47,23 @@ _EARLIER_START = text("""
     SELECT digest, CAST(session_id AS text) AS session_id, CAST(run_id AS text) AS run_id
     FROM start_requests WHERE tenant = :tenant AND id = :request_id""")
 # Posting and releasing both update the session's row, so one of them always sees the other.
-_POST = text("""
+_POST = """
     WITH session AS (
         UPDATE sessions
         SET inbox_posted = inbox_posted + 1,
             owner = coalesce(owner, :me),
             fence = fence + CAST(owner IS NULL AS integer),
-            claimed_at = CASE WHEN owner IS NULL THEN now() ELSE claimed_at END
+            claimed_at = CASE WHEN owner IS NULL THEN now() ELSE claimed_at END,
+            context = coalesce(:context, context)
         WHERE id = :id AND tenant = :tenant
         RETURNING id, owner, fence, inbox_posted
     ), letter AS (
-        INSERT INTO inbox (tenant, session_id, number, body)
-        SELECT :tenant, id, inbox_posted, :body FROM session
-    )
-    SELECT owner, fence, inbox_posted FROM session""")
+        INSERT INTO inbox (tenant, session_id, number, body, context)
+        SELECT :tenant, id, inbox_posted, :body, :context FROM session
+    ){more}
+    SELECT owner, fence, inbox_posted FROM session"""
+_POST_COMMAND = text(_POST.format(more=""))
+_POST_INPUT = text(_POST.format(more=f", {_REQUEST}"))
 _RENEW = text("""
     WITH renewed AS (
         INSERT INTO coordinators VALUES (:me, now() + make_interval(secs => :seconds))
@@ -80,12 +84,17 @@ _TAKE_OVER = text("""
                 AND id NOT IN (SELECT unnest(CAST(:held AS uuid[])))
             ELSE owner NOT IN (SELECT id FROM coordinators WHERE lease_until > now()) END
         LIMIT :limit FOR UPDATE SKIP LOCKED
+    ), due AS MATERIALIZED (
+        SELECT id FROM sessions WHERE wake_at <= now() AND owner IS NULL
+        LIMIT :limit FOR UPDATE SKIP LOCKED
     )
     UPDATE sessions SET owner = :me, fence = fence + 1, claimed_at = now()
-    WHERE id IN (SELECT id FROM orphans)
+    WHERE id IN (SELECT id FROM orphans UNION ALL SELECT id FROM due)
     RETURNING tenant, CAST(id AS text), fence""")
 _ABANDON = text("""
-    UPDATE sessions SET owner = NULL, status = 'failed', context = NULL, inbox_read = inbox_posted
+    UPDATE sessions
+    SET owner = NULL, status = 'failed', context = NULL, inbox_read = inbox_posted,
+        asked = NULL, wake_at = NULL
     WHERE id = :id AND fence = :fence""")
 _RESIGN = text("DELETE FROM coordinators WHERE id = :me")
 
@@ -116,25 +125,15 @@ class Leases:
     async def start(self, start: Start) -> Lease | None:
         """Commit a run's first event and own its session, unless it is a repeat or can't start."""
         started = start.event.run_started
-        try:
-            rows = await self._database.execute(
-                _START_SESSION if start.is_new else _CONTINUE_SESSION,
-                me=self._me,
-                tenant=start.tenant,
-                id=start.session_id,
-                run_id=started.run_id,
-                agent=started.agent,
-                user=started.user,
-                context=start.sealed_context,
-                request_id=start.request_id,
-                digest=start.digest,
-                body=start.event.SerializeToString(),
-            )
-        except StoreError as error:
-            if error.sqlstate == _UNIQUE_VIOLATION:
-                return None
-            raise
-        return Lease(start.tenant, start.session_id, rows[0].fence) if rows else None
+        statement = _START_SESSION if start.is_new else _CONTINUE_SESSION
+        row = await self._once(
+            statement, start, start.event, agent=started.agent, user=started.user
+        )
+        return Lease(start.tenant, start.session_id, row.fence) if row else None
+
+    async def join(self, start: Start, command: Event) -> Row | None:
+        """`post` the input of a start that found a run under way, unless it is a repeat."""
+        return await self._once(_POST_INPUT, start, command)
 
     async def earlier_start(self, tenant: str, request_id: str) -> Row | None:
         rows = await self._database.execute(_EARLIER_START, tenant=tenant, request_id=request_id)
@@ -143,7 +142,12 @@ class Leases:
     async def post(self, tenant: str, session_id: str, command: Event) -> Row | None:
         """Put a command in the session's inbox, and own the session if nobody does."""
         rows = await self._database.execute(
-            _POST, me=self._me, tenant=tenant, id=session_id, body=command.SerializeToString()
+            _POST_COMMAND,
+            me=self._me,
+            tenant=tenant,
+            id=session_id,
+            body=command.SerializeToString(),
+            context=None,
         )
         return rows[0] if rows else None
 
@@ -169,3 +173,26 @@ class Leases:
     async def resign(self) -> None:
         """Let the others take our sessions without waiting for the lease to run out."""
         await self._database.execute(_RESIGN, me=self._me)
+
+    async def _once(
+        self, statement: TextClause, start: Start, event: Event, **more: str
+    ) -> Row | None:
+        """The statement records the request's id, and so fails whole for a repeat."""
+        try:
+            rows = await self._database.execute(
+                statement,
+                me=self._me,
+                tenant=start.tenant,
+                id=start.session_id,
+                run_id=start.event.run_started.run_id,
+                context=start.sealed_context,
+                request_id=start.request_id,
+                digest=start.digest,
+                body=event.SerializeToString(),
+                **more,
+            )
+        except StoreError as error:
+            if error.sqlstate == _UNIQUE_VIOLATION:
+                return None
+            raise
+        return rows[0] if rows else None

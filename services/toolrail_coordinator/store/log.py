@@ -1,6 +1,7 @@
 """The log of a session that this coordinator owns: folded at once, committed a moment later."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ from sqlalchemy import text
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
+from toolrail_coordinator.core.people import next_expiry
 from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.store.database import Database
 from toolrail_coordinator.store.leases import Lease
@@ -15,7 +17,8 @@ from toolrail_coordinator.store.reading import parse_events
 from toolrail_coordinator.store.writer import Append, Writer
 
 _INBOX = text("""
-    SELECT number, body FROM inbox WHERE session_id = :id AND number > :after ORDER BY number""")
+    SELECT number, body, context FROM inbox
+    WHERE session_id = :id AND number > :after ORDER BY number""")
 _STATUS_NAMES = {status.proto: status.value for status in RunStatus}
 
 
@@ -89,22 +92,28 @@ class Log:
             raise LeaseLostError
         return self.released
 
-    async def read_inbox(self, database: Database) -> list[pb.Event]:
-        """The unread commands. Append what comes of them before the next `await`."""
+    async def read_inbox(self, database: Database) -> list[tuple[pb.Event, bytes | None]]:
+        """The unread commands, each with any context. Act on them before the next `await`."""
         rows = await database.execute(_INBOX, id=self.lease.session_id, after=self.inbox_read)
         if rows:
             self.inbox_read = rows[-1].number
             self.hurry()
-        return list(parse_events(rows))
+        commands = parse_events((row.number, row.body) for row in rows)
+        return list(zip(commands, (row.context for row in rows), strict=True))
 
     def take(self) -> Append:
+        run = self.session.run
+        expiry = next_expiry(run)
         return Append(
             lease=self.lease,
             events=self.recent[self.committed - self.opened_at :],
             head=self.session.head,
-            status=_STATUS_NAMES[self.session.run.status],
+            status=_STATUS_NAMES[run.status],
             inbox_read=self.inbox_read,
             release=self._release is not None,
+            run_id=run.id,
+            asked=self.session.last_asked if run.pending else None,
+            wake_at=expiry if expiry < math.inf else None,
         )
 
     def accepted(self, append: Append, inbox_posted: int, released: bool) -> None:

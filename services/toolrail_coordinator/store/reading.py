@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 from sqlalchemy import text
@@ -32,6 +32,9 @@ _EVENTS = text("""
         FROM events WHERE session_id = :id AND tenant = :tenant AND number > :after
         ORDER BY number LIMIT :limit
     ) page WHERE preceding < :bytes ORDER BY number""")
+_ASKING = text("""
+    SELECT CAST(id AS text), asked FROM sessions
+    WHERE tenant = :tenant AND asked IS NOT NULL AND :agent IN ('', agent) ORDER BY sessions.id""")
 _FAILED_CALLS = text("""
     SELECT CAST(session_id AS text), call FROM events
     WHERE tenant = :tenant AND error IS NOT NULL AND :error IN ('', error)
@@ -54,6 +57,11 @@ class Reader:
         return await self._database.execute(
             _SESSIONS, tenant=tenant, before=before, agent=agent, status=status, limit=limit
         )
+
+    async def asking(self, tenant: str, agent: str) -> dict[str, int]:
+        """Sessions with a pending call, oldest first, with a mark that each new one changes."""
+        rows = await self._database.execute(_ASKING, tenant=tenant, agent=agent)
+        return {row[0]: row.asked for row in rows}
 
     async def failed_calls(
         self, tenant: str, *, before: str, call: int, error: str, limit: int
@@ -93,7 +101,7 @@ class Reader:
         )
 
 
-def parse_events(rows: Iterable[Row]) -> Iterator[Event]:
+def parse_events(rows: Iterable[Sequence[Any]]) -> Iterator[Event]:
     for number, body in rows:
         try:
             event = Event.FromString(body)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, text
 from toolrail.errors import SetupError
 from toolrail_coordinator.store.database import Database, StoreError
 
-REVISION = "0001"
+REVISION = "0002"
 """The newest migration. It is named here so that starting does not have to load Alembic."""
 
 VERSION_TABLE = "toolrail_version"
@@ -15,8 +15,9 @@ _UNDEFINED_TABLE = "42P01"
 
 
 async def check(database: Database) -> None:
-    if await _revision(database) != REVISION:
-        raise SetupError(f"The database at {database.url} is not set up. Run `toolrail migrate`.")
+    if (revision := await _revision(database)) != REVISION:
+        problem = "is from an earlier Toolrail" if revision else "is not set up"
+        raise SetupError(f"The database at {database.url} {problem}. Run `toolrail migrate`.")
 
 
 async def migrate(url: str) -> bool:

@@ -23,12 +23,16 @@ _APPEND = text("""
     WITH accepted AS (
         UPDATE sessions
         SET head = new.head, status = new.status, inbox_read = new.inbox_read, updated_at = now(),
+            run_id = new.run_id, asked = new.asked, wake_at = to_timestamp(new.wake_at),
             owner = CASE WHEN NOT new.release OR inbox_posted > new.inbox_read THEN owner END,
-            context = CASE WHEN new.status IN ('running', 'waiting') THEN context END
+            context = CASE WHEN new.status IN ('running', 'waiting')
+                OR inbox_posted > new.inbox_read THEN context END
         FROM unnest(
             CAST(:ids AS uuid[]), CAST(:fences AS bigint[]), CAST(:heads AS integer[]),
-            CAST(:statuses AS text[]), CAST(:reads AS integer[]), CAST(:releases AS boolean[])
-        ) WITH ORDINALITY AS new (id, fence, head, status, inbox_read, release, place)
+            CAST(:statuses AS text[]), CAST(:reads AS integer[]), CAST(:releases AS boolean[]),
+            CAST(:runs AS uuid[]), CAST(:asks AS integer[]), CAST(:wakes AS double precision[])
+        ) WITH ORDINALITY
+            AS new (id, fence, head, status, inbox_read, release, run_id, asked, wake_at, place)
         WHERE sessions.id = ANY(CAST(:ids AS uuid[])) AND sessions.id = new.id
             AND sessions.fence = new.fence AND sessions.head <= new.head
         RETURNING place, sessions.id, tenant, sessions.inbox_read, inbox_posted, owner
@@ -45,7 +49,17 @@ _APPEND = text("""
         DELETE FROM inbox USING accepted WHERE session_id = id AND number <= inbox_read
     )
     SELECT place, inbox_posted, owner IS NULL FROM accepted""")
-_SESSION_ARRAYS = ("ids", "fences", "heads", "statuses", "reads", "releases")
+_SESSION_ARRAYS = (
+    "ids",
+    "fences",
+    "heads",
+    "statuses",
+    "reads",
+    "releases",
+    "runs",
+    "asks",
+    "wakes",
+)
 _EVENT_ARRAYS = ("places", "numbers", "kinds", "calls", "errors", "bodies")
 
 logger = logging.getLogger(__name__)
@@ -61,6 +75,15 @@ class Append:
     status: str
     inbox_read: int
     release: bool
+    run_id: str
+    asked: int | None
+    """While a call is pending, the number of the last event that asked a person."""
+    wake_at: float | None
+    """When a pending call expires."""
+
+    def row(self) -> tuple[Any, ...]:
+        lease, progress = self.lease, (self.head, self.status, self.inbox_read, self.release)
+        return lease.session_id, lease.fence, *progress, self.run_id, self.asked, self.wake_at
 
 
 class Source(Protocol):
@@ -103,10 +126,7 @@ class Writer:
             del self._sources[source]
             new = source.take()
             batch.append((source, new))
-            lease = new.lease
-            sessions.append(
-                (lease.session_id, lease.fence, new.head, new.status, new.inbox_read, new.release)
-            )
+            sessions.append(new.row())
             for event in new.events:
                 events.append((len(batch), *_row(event)))
                 size += len(events[-1][-1])

@@ -4,11 +4,13 @@ import json
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import EFFECT_READ, EFFECT_WRITE, Agent, Tool
+from toolrail_coordinator.core import choice
+from toolrail_coordinator.core.pinning import show
 from toolrail_coordinator.core.replies import WrittenCall
 from toolrail_coordinator.core.state import fold
 from toolrail_coordinator.core.validation import review
 
-SETTINGS = '{"model":"m"}'
+REQUEST = pb.ModelRequested(settings='{"model":"m"}')
 PARAMETERS = {"type": "object", "properties": {"id": {"type": "integer", "default": 0}}}
 
 
@@ -22,7 +24,8 @@ def write(name, parameters=PARAMETERS, **options):
 
 def pinned(tools, **limits):
     limits = {"max_steps": 20, "max_calls": 100, "max_parallel_calls": 16} | limits
-    return pb.AgentPinned(agent=Agent(name="agent", instructions="Help.", **limits), tools=tools)
+    agent = Agent(name="agent", instructions="Help.", tools=[t.name for t in tools], **limits)
+    return show(agent, tools, read(agent.output_validator) if agent.output_validator else None)
 
 
 def written(name, arguments="{}", id=""):
@@ -32,8 +35,9 @@ def written(name, arguments="{}", id=""):
 class Log:
     """A live session, and its events as they would be stored."""
 
-    def __init__(self, stored=()):
+    def __init__(self, stored=(), now=0):
         self.stored = list(stored)
+        self.now = now
         events = self.events()
         self.session = fold("session", events)
         self.by_kind = {}
@@ -49,6 +53,7 @@ class Log:
 
     def append(self, event):
         event.number = self.session.head + 1
+        event.time.FromSeconds(self.now)
         self.session.apply(event)
         self.stored.append(event.SerializeToString())
         self._index(event)
@@ -58,12 +63,16 @@ class Log:
         self.append(pb.Event(run_started=started))
 
     def request(self):
-        digest = self.session.prompt.request_digest(SETTINGS)
-        self.append(pb.Event(model_requested=pb.ModelRequested(settings=SETTINGS, digest=digest)))
+        digest = self.session.prompt.request_digest(REQUEST)
+        self.append(
+            pb.Event(model_requested=pb.ModelRequested(settings=REQUEST.settings, digest=digest))
+        )
 
-    def reply(self, *calls, text="", finish_reason="stop"):
+    def reply(self, *calls, text="", finish_reason="stop", tokens=0):
         made = review(self.session, calls, finish_reason)
         replied = pb.ModelReplied(text=text, calls=made, finish_reason=finish_reason)
+        replied.usage.prompt_tokens = tokens
+        choice.enforce(self.session, replied)
         self.append(pb.Event(model_replied=replied))
         return list(self.session.run.step)
 

@@ -3,32 +3,12 @@
 import pytest
 
 from tests.coordinator.core.sessions import written
-from tests.coordinator.core.world import World
+from tests.coordinator.core.world import attempt, record, world_with
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core import results
-from toolrail_coordinator.core.decide import MODEL_TRIES, AskModel, Record
+from toolrail_coordinator.core.asking import MODEL_TRIES, AskModel
+from toolrail_coordinator.core.decide import Record
 from toolrail_coordinator.core.replay import replay
-
-
-def world_with(*calls, **limits):
-    world = World({"max_steps": 20, "max_calls": 100, "max_parallel_calls": 16} | limits)
-    world.start("Hello.")
-    if calls:
-        world.reply([written(*each.split()) for each in calls])
-    return world
-
-
-def attempt(world, ending, call=None, **outcome):
-    call = call or world.wanted()[0]
-    world.send(call)
-    world.ask_for_go_ahead(call)
-    world.finish(call, ending, **outcome)
-    return call
-
-
-def record(world):
-    while isinstance(world.next, Record):
-        world.append(world.next.event)
 
 
 def test_calls_that_cannot_conflict_run_together():
@@ -113,16 +93,6 @@ def test_retry_after_is_obeyed_within_reason(seconds, is_obeyed):
     world.append(pb.Event(model_failed=pb.ModelFailed(transient=True, retry_after_seconds=seconds)))
     assert (world.next == AskModel(seconds)) == is_obeyed
     assert isinstance(world.next, Record) != is_obeyed
-
-
-@pytest.mark.parametrize("limit", ["max_steps", "max_calls"])
-def test_a_limit_stops_the_run_with_its_partial_answer(limit):
-    world = world_with(**{limit: 1})
-    world.reply([written("read"), written("read")], "So far.")
-    world.drive_to_the_end()
-    run = world.session.run
-    assert (run.status, run.output) == (pb.RUN_STATUS_STOPPED, "So far.")
-    assert limit in run.reason
 
 
 def test_replay_reports_any_missing_event():

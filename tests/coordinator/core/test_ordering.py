@@ -3,7 +3,7 @@ from itertools import product
 from tests.coordinator.core.sessions import read, write
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core.ordering import unblocked
-from toolrail_coordinator.core.state import Call
+from toolrail_coordinator.core.runs import Call
 
 
 def conflict(first, second):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from tests.coordinator.core.seeded import seeded
-from tests.coordinator.core.sessions import SETTINGS, written
+from tests.coordinator.core.sessions import REQUEST, written
 from tests.coordinator.core.world import (
     BAD_ARGUMENTS,
     ENDINGS_OF_THE_TOOL,
@@ -17,7 +17,8 @@ from tests.coordinator.core.world import (
     World,
 )
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core.decide import AskModel, Record, Rest, RunCalls
+from toolrail_coordinator.core.asking import AskModel
+from toolrail_coordinator.core.decide import Record, Rest, RunCalls
 from toolrail_coordinator.core.replay import replay
 from toolrail_coordinator.core.state import Session
 
@@ -50,6 +51,8 @@ class Sessions(RuleBasedStateMachine):
     @initialize(
         max_steps=st.sampled_from([20, 3]),
         max_calls=st.sampled_from([100, 6]),
+        max_failed_steps=st.sampled_from([0, 2]),
+        max_seconds=st.sampled_from([0, 100]),
         max_parallel_calls=st.sampled_from([2, 16, 1]),
     )
     def begin(self, **limits):
@@ -70,7 +73,15 @@ class Sessions(RuleBasedStateMachine):
     def interfere_and_go_on(self, random):
         world, session = self.world, self.world.session
         number = random.randint(max(1, len(session.calls) - 3), len(session.calls) + 1)
-        match random.choice(["cancel", "cancel", "verdict", "resolve", "resolve", "late"]):
+        match random.choice(
+            ["cancel", "cancel", "verdict", "resolve", "resolve", "late", "input", "time"]
+        ):
+            case "input" if not session.run.has_ended:
+                text = pb.RunStarted(input=f"Input {session.head}.")
+                queued = pb.InputQueued(input=text, interrupts=random.random() < 0.5)
+                world.append(pb.Event(input_queued=queued))
+            case "time":
+                world.log.now += 70
             case "cancel":
                 run = random.choice([session.run, session.run, *session.runs])
                 cancel = pb.CancelRequested(run_id=run.id, call=random.choice([0, number, number]))
@@ -83,14 +94,14 @@ class Sessions(RuleBasedStateMachine):
                 resolved = pb.CallResolved(call=number, applied=random.random() < 0.5)
                 world.command(pb.Event(call_resolved=resolved))
             case "late":
-                before = session.prompt.body(SETTINGS), dict(session.memory())
+                before = session.prompt.body(REQUEST), dict(session.memory())
                 outcome = pb.Outcome(ending=pb.ENDING_RETURNED, result="late", memory={"a": "9"})
                 for token, delivery in world.deliveries.items():
                     call = delivery.asked.number
                     late = pb.OutcomeArrivedLate(call=call, token=token, outcome=outcome)
                     if world.command(pb.Event(outcome_arrived_late=late)):
                         assert delivery.outcome.ending == pb.ENDING_LOST
-                assert (session.prompt.body(SETTINGS), session.memory()) == before
+                assert (session.prompt.body(REQUEST), session.memory()) == before
         self._take_turns(random)
 
     def _take_turns(self, random):
@@ -139,7 +150,8 @@ class Sessions(RuleBasedStateMachine):
             world.ask_for_go_ahead(call)
         if random.random() < 0.6:
             memory = {random.choice("aab"): random.choice(["", *"123456"])}
-            world.finish(call, random.choice(ENDINGS), random.random() < 0.7, memory)
+            approval = random.choice([None, pb.ApprovalWanted(summary="Sure?")])
+            world.finish(call, random.choice(ENDINGS), random.random() < 0.7, memory, approval)
 
     def _decide(self, number, random):
         decided = pb.ApprovalDecided(call=number, approved=random.random() < 0.7, by="someone")
@@ -167,7 +179,7 @@ def check_prompts_only_grow(events):
     for event in events:
         session.apply_stored(event)
         if event.HasField("model_requested"):
-            body = session.prompt.body(SETTINGS)
+            body = session.prompt.body(REQUEST)
             assert body.startswith(before)
             assert json.loads(body)["messages"][-1]["role"] in ("user", "tool")
             before = body[: body.rindex(b'],"tools":')]

@@ -1,11 +1,12 @@
 import hashlib
 import json
+from functools import partial
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.coordinator.core.seeded import seeded
-from tests.coordinator.core.sessions import SETTINGS, pinned, read
+from tests.coordinator.core.sessions import REQUEST, pinned, read
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core.prompt import Prompt
 
@@ -33,8 +34,8 @@ def test_the_digest_is_the_sha_256_of_the_body(additions):
     prompt.add_input("Hello.")
     for kind, text in additions:
         add(prompt, kind, text)
-        body = prompt.body(SETTINGS)
-        assert prompt.request_digest(SETTINGS) == hashlib.sha256(body).digest()[:16]
+        body = prompt.body(REQUEST)
+        assert prompt.request_digest(REQUEST) == hashlib.sha256(body).digest()[:16]
         assert json.loads(body)["model"] == "m"
 
 
@@ -45,7 +46,7 @@ def test_the_bytes_that_stored_logs_were_hashed_over_never_change():
     prompt.add_reply(pb.ModelReplied(calls=[pb.Call(id="a", name="f", arguments="{ }")]))
     prompt.add_result("a", pb.CallEnded(failure=pb.Failure(error="timeout", message="Late.")))
     prompt.add_reply(pb.ModelReplied(text="Here.", reasoning="Hidden."))
-    assert prompt.body(SETTINGS).decode() == (
+    assert prompt.body(REQUEST).decode() == (
         '{"messages":[{"role":"system","content":"Help."},{"role":"user","content":"Où?"},'
         '{"role":"assistant","content":null,"tool_calls":'
         '[{"id":"a","type":"function","function":{"name":"f","arguments":"{ }"}}]},'
@@ -59,5 +60,5 @@ def test_the_bytes_that_stored_logs_were_hashed_over_never_change():
 
 
 def test_the_ending_digest_covers_memory_in_any_order():
-    digest = Prompt().ending_digest
+    digest = partial(Prompt().ending_digest, output=None)
     assert digest({"a": "1", "b": "2"}) == digest({"b": "2", "a": "1"}) != digest({"a": "1"})

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.coordinator.core.seeded import seeded
-from tests.coordinator.core.sessions import started, write, written
+from tests.coordinator.core.sessions import REQUEST, started, write, written
 from toolrail_coordinator.core.validation import MAX_DEPTH, Schema, are_same, review
 
 ANYTHING = {"type": "object", "properties": {"a": {}, "b": {"default": 5}}}
@@ -175,6 +175,6 @@ tokens = st.sampled_from([*'{}[]:,"\\\0\ud800é', '"a"', "1", "1e999", "null", '
 def test_whatever_the_model_writes_the_prompt_stays_json(text, as_value):
     log = started(write("f", ANYTHING, keys=["{a}"]))
     log.reply(written("f", f'{{"a":{text}}}' if as_value else text, id=text), written(text))
-    reply = json.loads(log.session.prompt.body('{"model":"m"}').decode())["messages"][-1]
+    reply = json.loads(log.session.prompt.body(REQUEST).decode())["messages"][-1]
     arguments = [json.loads(call["function"]["arguments"]) for call in reply["tool_calls"]]
     assert list(map(type, arguments)) == [dict, dict]

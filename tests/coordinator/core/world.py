@@ -6,11 +6,12 @@ The promises are checked against that record, never against the core's own bookk
 import json
 from dataclasses import dataclass, field, replace
 
-from tests.coordinator.core.sessions import SETTINGS, Log, pinned, read, write
+from tests.coordinator.core.sessions import REQUEST, Log, pinned, read, write, written
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import EFFECT_WRITE
 from toolrail_coordinator.core import commands, results
-from toolrail_coordinator.core.decide import AskModel, Record, Rest, RunCalls, decide
+from toolrail_coordinator.core.asking import AskModel
+from toolrail_coordinator.core.decide import Record, Rest, RunCalls, decide
 from toolrail_coordinator.core.views import run_view
 
 KEY = ["item:{id}"]
@@ -24,6 +25,10 @@ TOOLS = {
         read("read", retries=2),
         read("keyed_read", keys=KEY, retries=1),
         read("approved_read", approval=True),
+        write("checked_write", keys=KEY, has_check=True, retries=1),
+        write("expiring_write", keys=KEY, approval=True, approval_seconds=60),
+        write("hand_over", ends_run=True),
+        read("poll", polled=True),
     )
 }
 BAD_ARGUMENTS = ['{"id": ', '{"id": "x"}']
@@ -71,6 +76,7 @@ class Delivery:
 
     asked: Asked
     ran: bool
+    is_check: bool = False
     outcome: pb.Outcome | None = None
 
 
@@ -89,14 +95,14 @@ class World:
 
     @property
     def next(self):
-        return decide(self.session)
+        return decide(self.session, self.log.now)
 
     def wanted(self):
         return next_.calls if isinstance(next_ := self.next, RunCalls) else []
 
     def copy(self):
         deliveries = {token: replace(each) for token, each in self.deliveries.items()}
-        log = Log(self.log.stored)
+        log = Log(self.log.stored, self.log.now)
         return World(self.limits, log, 0, deliveries, dict(self.asked), checks_every_event=False)
 
     def logged(self, kind, call=None):
@@ -115,12 +121,13 @@ class World:
     def crash(self, kept):
         """Another coordinator takes over from the first `kept` events."""
         assert kept >= self.committed
-        self.log = Log(self.log.stored[:kept])
+        self.log = Log(self.log.stored[:kept], self.log.now)
         self.commit()
         tokens = {each.token for each in self.logged("attempt_sent")}
         for token, delivery in self.deliveries.items():
             if token not in tokens:
-                assert not (delivery.asked.is_write and delivery.ran), "a write left no trace"
+                is_write = delivery.asked.is_write and not delivery.is_check
+                assert not (is_write and delivery.ran), "a write left no trace"
                 delivery.asked = replace(delivery.asked, number=0)
 
     def start(self, text):
@@ -129,9 +136,11 @@ class World:
         self._after_event(pb.Event())
 
     def command(self, event):
-        if is_news := commands.is_news(self.session, event):
+        if is_news := commands.is_news(self.session, event, self.log.now):
             self.append(event)
-            assert not commands.is_news(self.session, event), "a command could apply twice"
+            assert not commands.is_news(self.session, event, self.log.now), (
+                "a command could apply twice"
+            )
         return is_news
 
     def ask_model(self):
@@ -140,7 +149,7 @@ class World:
         self.log.request()
         self._after_event(pb.Event())
 
-    def reply(self, calls, text="", finish_reason="stop"):
+    def reply(self, calls, text="", finish_reason="stop", tokens=0):
         self.ask_model()
         used = len(self.session.run.calls)
         for place, call in enumerate(calls):
@@ -153,13 +162,14 @@ class World:
             self.asked[number] = Asked(
                 number, call.name, None if is_bad else IDS.get(call.arguments)
             )
-        self.log.reply(*calls, text=text, finish_reason=finish_reason)
+        self.log.reply(*calls, text=text, finish_reason=finish_reason, tokens=tokens)
         self._after_event(pb.Event())
 
     def send(self, call):
         asked, token = self.asked[call.number], b"%d" % len(self.deliveries)
-        self._check_may_be_attempted(asked)
-        self.deliveries[token] = Delivery(asked, ran=not asked.is_write)
+        is_check = self._is_checking(asked)
+        self._check_may_be_attempted(asked, is_check)
+        self.deliveries[token] = Delivery(asked, is_check or not asked.is_write, is_check)
         self.append(pb.Event(attempt_sent=pb.AttemptSent(call=call.number, token=token)))
 
     def give_up(self, call):
@@ -169,7 +179,7 @@ class World:
     def ask_for_go_ahead(self, call):
         """Redis may deliver an attempt any number of times, and each delivery asks."""
         delivery = self.deliveries[call.open_attempt.token]
-        if not delivery.asked.is_write or delivery.outcome:
+        if delivery.is_check or not delivery.asked.is_write or delivery.outcome:
             return
         if granted := results.grant(call, "worker", b"nonce"):
             assert not delivery.ran, "an attempt got two go-aheads"
@@ -180,7 +190,7 @@ class World:
             assert TOOLS[delivery.asked.name].idempotent or not ran, "a write ran twice"
             delivery.ran = True
 
-    def finish(self, call, ending, transient=False, memory=None):
+    def finish(self, call, ending, transient=False, memory=None, approval=None, result=None):
         token = call.open_attempt.token
         delivery = self.deliveries[token]
         if not delivery.outcome:
@@ -189,7 +199,10 @@ class World:
             delivery.ran &= ending != pb.ENDING_NOT_STARTED
             delivery.outcome = pb.Outcome(
                 ending=ending,
-                result=f"result {token.decode()}" if ending == pb.ENDING_RETURNED else "",
+                approval=approval if delivery.is_check else None,
+                result=(result or f"result {token.decode()}")
+                if ending == pb.ENDING_RETURNED
+                else "",
                 memory=memory,
                 error="refused" if ending == pb.ENDING_REFUSED else "",
                 cause="a cause",
@@ -230,14 +243,21 @@ class World:
             self._check_step()
 
     def _deliveries(self, number):
-        return [each for each in self.deliveries.values() if each.asked.number == number]
+        """Those of its check until that has passed, and then those of the tool."""
+        is_check = self._is_checking(self.asked[number])
+        found = self.deliveries.values()
+        return [each for each in found if (each.asked.number, each.is_check) == (number, is_check)]
+
+    def _is_checking(self, asked):
+        has_check = asked.name in TOOLS and TOOLS[asked.name].has_check
+        return has_check and not self.logged("check_passed", asked.number)
 
     def _is_cancelled(self, number):
         run = next(run for run in self.session.runs if self.session.calls[number - 1] in run.calls)
         cancels = self.logged("cancel_requested")
         return any(each.run_id == run.id and each.call in (0, number) for each in cancels)
 
-    def _check_may_be_attempted(self, asked):
+    def _check_may_be_attempted(self, asked, is_check):
         assert asked.id is not None, "a bad call was attempted"
         ended = {each.call: each for each in self.logged("call_ended")}
         assert asked.number not in ended, "a call was attempted after its result"
@@ -250,8 +270,10 @@ class World:
 
         verdicts = [each.approved for each in self.logged("approval_decided", asked.number)]
         assert all(verdicts), "a denied call was attempted"
-        assert verdicts or not TOOLS[asked.name].approval, "a call was attempted unapproved"
-        if not verdicts and not endings:
+        checks = [each.outcome for each in self.logged("check_passed", asked.number)]
+        is_gated = TOOLS[asked.name].approval or any(each.HasField("approval") for each in checks)
+        assert verdicts or not is_gated, "a call was attempted unapproved"
+        if not verdicts and not endings and not is_check:
             harmless = {each.call for each in self.logged("call_resolved") if not each.applied}
             for number, result in ended.items():
                 if result.failure.error == "outcome_unknown" and number not in harmless:
@@ -271,7 +293,8 @@ class World:
         assert failure.error and failure.message
 
         had_last_word = last.ending in (pb.ENDING_REFUSED, pb.ENDING_INVALID_OUTPUT)
-        in_doubt = asked.is_write and not (had_last_word and not last.transient)
+        is_write = asked.is_write and not self._is_checking(asked)
+        in_doubt = is_write and not (had_last_word and not last.transient)
         endings = {each.ending for each in outcomes}
         if in_doubt and endings & set(INTERRUPTIONS):
             assert failure.error == "outcome_unknown", "an interrupted write was not in doubt"
@@ -299,6 +322,9 @@ class World:
         assert [each.call for each in ended] == [call.number for call in self.session.calls]
         assert len(self.logged("run_ended")) == len(self.logged("run_started"))
 
+        inputs = [each.input.input for each in self.logged("input_queued")]
+        assert all(text.encode() in self.session.prompt.body(REQUEST) for text in inputs)
+
         memory = {}
         for each in ended:
             if not each.HasField("failure"):
@@ -306,7 +332,7 @@ class World:
         expected = {key: value for key, value in memory.items() if value}
         assert self.session.memory() == expected, "memory is not in the model's order"
 
-        body = self.session.prompt.body(SETTINGS)
+        body = self.session.prompt.body(REQUEST)
         assert SECRET.encode() not in body
         messages, contents = iter(json.loads(body)["messages"]), []
         for message in messages:
@@ -320,9 +346,32 @@ class World:
             assert (result.failure.error or result.outcome.result) in content
 
 
+def world_with(*calls, **limits):
+    """Each call is a name, and after a space its arguments."""
+    world = World({"max_steps": 20, "max_calls": 100, "max_parallel_calls": 16} | limits)
+    world.start("Hello.")
+    if calls:
+        world.reply([written(*each.split()) for each in calls])
+    return world
+
+
+def attempt(world, ending, call=None, **outcome):
+    call = call or world.wanted()[0]
+    world.send(call)
+    world.ask_for_go_ahead(call)
+    world.finish(call, ending, **outcome)
+    return call
+
+
+def record(world):
+    while isinstance(world.next, Record):
+        world.append(world.next.event)
+    return world.session.run
+
+
 def _standing(session):
-    match next_ := decide(session):
+    match next_ := decide(session, 0):
         case RunCalls(calls):
             next_ = [(call.number, results.backoff_seconds(call)) for call in calls]
     view = run_view(session, session.run)
-    return next_, view, session.prompt.body(SETTINGS), dict(session.memory())
+    return next_, view, session.prompt.body(REQUEST), dict(session.memory())

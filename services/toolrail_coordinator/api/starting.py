@@ -1,0 +1,151 @@
+"""Taking input: it starts a run, or joins the one under way."""
+
+import asyncio
+import hashlib
+import json
+import os
+import time
+import uuid
+
+from grpc import StatusCode
+
+from toolrail.payloads import storable
+from toolrail.v1 import coordinator_pb2 as api
+from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.api.refusals import (
+    RefusalError,
+    check_labels,
+    checked_session_id,
+    invalid,
+)
+from toolrail_coordinator.api.tracing import request_traceparent
+from toolrail_coordinator.api.watching import WatchingService
+from toolrail_coordinator.core.catalog import CatalogError
+from toolrail_coordinator.owner import Owner
+from toolrail_coordinator.parts import Parts
+from toolrail_coordinator.store.leases import Leases, Start
+from toolrail_coordinator.store.log import stamp
+
+MAX_CONTEXT_BYTES = 2**20
+
+
+class StartingService(WatchingService):
+    def __init__(self, parts: Parts, owner: Owner, leases: Leases) -> None:
+        super().__init__(parts, owner)
+        self._parts = parts
+        self._leases = leases
+
+    async def start_run(self, tenant: str, request: api.StartRunRequest) -> api.StartRunResponse:
+        start = self._prepare(tenant, request)
+        response = api.StartRunResponse(
+            session_id=start.session_id, run_id=start.event.run_started.run_id
+        )
+        try:
+            if await self._start(start, request):
+                return response
+            await self._join(start, request)
+        except RefusalError:
+            # Whatever stands in the way now, a repeat is told of the run that it started.
+            earlier = await self._leases.earlier_start(tenant, start.request_id)
+            if earlier is None:
+                raise
+            if earlier.digest != start.digest:
+                message = "This request id has started a different run. Use a new one for each."
+                raise RefusalError(StatusCode.ALREADY_EXISTS, message) from None
+            response = api.StartRunResponse(
+                session_id=earlier.session_id, run_id=earlier.run_id, repeated=True
+            )
+        if not start.is_new:
+            await self._follow_input(tenant, response)
+        return response
+
+    def _prepare(self, tenant: str, request: api.StartRunRequest) -> Start:
+        check_labels(agent=request.agent, user=request.user, request_id=request.request_id)
+        if not request.input.strip():
+            raise invalid("The input is empty. Send the user's message.")
+        session_id = checked_session_id(request.session_id) if request.session_id else _new_id()
+        started = pb.RunStarted(
+            run_id=_new_id(),
+            agent=request.agent,
+            input=request.input,
+            user=request.user,
+            context_names=_context_names(request.context),
+            traceparent=request_traceparent.get(),
+        )
+        # The context is left out: a caller's token may have been renewed since the first try.
+        essence = "\0".join((request.agent, request.session_id, request.user, request.input))
+        return Start(
+            tenant=tenant,
+            session_id=session_id,
+            is_new=not request.session_id,
+            event=stamp(pb.Event(number=0 if request.session_id else 1, run_started=started)),
+            request_id=request.request_id or started.run_id,
+            digest=hashlib.sha256(essence.encode()).digest()[:16],
+            sealed_context=self._parts.sealer.seal(session_id, request.context),
+        )
+
+    async def _start(self, start: Start, request: api.StartRunRequest) -> bool:
+        tenant, owner, catalogs = start.tenant, self._owner, self._parts.catalogs
+        if owner.is_draining:
+            raise RefusalError(StatusCode.UNAVAILABLE, "The coordinator is shutting down.")
+        try:
+            pinned = await catalogs.pin(tenant, request.agent)
+        except CatalogError as error:
+            is_known = catalogs.of(tenant).has_agent(request.agent)
+            code = StatusCode.FAILED_PRECONDITION if is_known else StatusCode.NOT_FOUND
+            raise RefusalError(code, str(error)) from error
+        if problem := self._parts.models.why_unusable(pinned.agent):
+            raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
+        if not await owner.admission.admit(tenant):
+            raise RefusalError(
+                StatusCode.RESOURCE_EXHAUSTED,
+                f"The coordinator is at its limit of {owner.admission.capacity} runs. "
+                "Try again shortly, add coordinators, or raise TOOLRAIL_MAX_RUNS.",
+            )
+        try:
+            # Shielded, so that a run that is committed is driven even if its client has gone.
+            return await asyncio.shield(owner.start(start, request.context))
+        finally:
+            owner.admission.leave(tenant)
+
+    async def _join(self, start: Start, request: api.StartRunRequest) -> None:
+        if not start.is_new:
+            row = await self._row(start.tenant, start.session_id)
+            if request.user not in ("", row.end_user):
+                message = "The session belongs to another user. Start a new one."
+                raise RefusalError(StatusCode.PERMISSION_DENIED, message)
+            if request.agent != row.agent:
+                raise invalid(
+                    f"The session is with agent {row.agent!r}. Name it, or start a new one."
+                )
+            queued = pb.InputQueued(input=start.event.run_started, interrupts=request.interrupt)
+            if await asyncio.shield(self._owner.join(start, pb.Event(input_queued=queued))):
+                return
+        raise RefusalError(StatusCode.ABORTED, "The run could not be started. Try again.")
+
+    async def _follow_input(self, tenant: str, response: api.StartRunResponse) -> None:
+        """Wait until the input is in the log, and name the run that took it."""
+        row = await self._row(tenant, response.session_id)
+        await self._until_read(tenant, row.id, row.inbox_posted)
+        for run in (await self._load(tenant, row.id)).runs:
+            if any(each.input.run_id == response.run_id for each in run.joined):
+                response.run_id, response.joined = run.id, True
+
+
+def _context_names(context: str) -> list[str]:
+    if len(context.encode()) > MAX_CONTEXT_BYTES:
+        raise invalid("The context is larger than 1 MiB. Pass an id, and let the tool fetch it.")
+    try:
+        values = json.loads(context or "{}")
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        raise invalid("`context` must be a JSON object.")
+    return [storable(name) for name in values]
+
+
+def _new_id() -> str:
+    """A UUID of version 7. Ids grow with time, which keeps indexes compact and gives the order."""
+    milliseconds, nanoseconds = divmod(time.time_ns(), 10**6)
+    high = milliseconds << 16 | 0x7000 | nanoseconds * 4096 // 10**6
+    return str(uuid.UUID(int=high << 64 | 2 << 62 | int.from_bytes(os.urandom(8)) >> 2))

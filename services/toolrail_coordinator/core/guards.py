@@ -1,0 +1,106 @@
+"""The limits that stop a run which is getting nowhere. A limit of 0 is no limit."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.core.runs import Call, Step, seconds
+from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.core.validation import are_same
+
+LONGEST_CYCLE = 4
+LAST_REPLY_SECONDS = (5, 120)
+"""The last reply may overrun `max_seconds` by as much again, within these bounds."""
+
+_LAST_REPLY = (
+    "[Note from the system] The work on this request has been stopped. {reason} You have no tools "
+    "for this reply. Tell the user what you found out or did, and what is still missing."
+)
+
+
+def fire(session: Session, now: float) -> pb.Event | None:
+    """Asked between steps."""
+    if session.pinned and not session.run.guard:
+        for guard, reason in _reached(session, now):
+            fired = pb.GuardFired(
+                guard=guard, reason=reason, text=_LAST_REPLY.format(reason=reason)
+            )
+            return pb.Event(guard_fired=fired)
+    return None
+
+
+def deadline(session: Session) -> float:
+    """When the run is out of time, unless it waits for a person before then."""
+    run = session.run
+    if not (session.pinned and (allowed := session.agent.max_seconds)):
+        return math.inf
+    if run.guard:
+        least, most = LAST_REPLY_SECONDS
+        allowed += min(max(allowed, least), most)
+    return seconds(run.began) + run.seconds_waited + allowed
+
+
+def _reached(session: Session, now: float) -> Iterator[tuple[str, str]]:
+    """The more telling reasons come first."""
+    run, agent = session.run, session.agent
+    if deadline(session) <= now:
+        yield "max_seconds", f"The run reached max_seconds ({agent.max_seconds:g})."
+    if 0 < (most := agent.max_failed_steps) <= len(run.recent) and all(
+        map(_has_failed, reversed(run.recent[-most:]))
+    ):
+        yield "max_failed_steps", f"{most} step(s) in a row failed (max_failed_steps)."
+    if cycle := _cycle(run.recent, agent.max_repeats):
+        names = ", ".join(dict.fromkeys(c.made.name[:64] for step in cycle for c in step.calls))
+        yield (
+            "max_repeats",
+            f"Repeated calls of {names} gave the same results {agent.max_repeats} times "
+            "(max_repeats).",
+        )
+    if len(run.calls) > agent.max_calls:
+        yield "max_calls", f"The run reached max_calls ({agent.max_calls})."
+    if len(run.replies) >= agent.max_steps:
+        yield "max_steps", f"The run reached max_steps ({agent.max_steps})."
+    if 0 < agent.max_run_tokens <= run.tokens:
+        yield "max_run_tokens", f"The run reached max_run_tokens ({agent.max_run_tokens:,})."
+
+
+def _has_failed(step: Step) -> bool:
+    return bool(step.correction) or all(map(_is_failure, step.calls))
+
+
+def _is_failure(call: Call) -> bool:
+    """A cancel is not the model's doing, and "not ready yet" is what polling expects."""
+    if call.succeeded or not call.result or call.cancelled:
+        return False
+    is_not_ready = call.result.outcome.ending == pb.ENDING_REFUSED and call.result.outcome.transient
+    return not (call.tool.polled and is_not_ready)
+
+
+def _cycle(steps: Sequence[Step], times: int) -> Sequence[Step]:
+    """The steps that have just come round `times` times: A A A, or A B A B A B, and so on."""
+    for length in range(1, min(LONGEST_CYCLE, len(steps) // times if times else 0) + 1):
+        places = range(-1, -length * (times - 1) - 1, -1)
+        if all(_is_repeat(steps[at], steps[at - length]) for at in places):
+            return steps[-length:]
+    return ()
+
+
+def _is_repeat(later: Step, earlier: Step) -> bool:
+    """Whether the later step learned nothing that the earlier one had not."""
+    return bool(later.calls) and all(
+        not call.tool.polled and any(_is_same(call, each) for each in earlier.calls)
+        for call in later.calls
+    )
+
+
+def _is_same(call: Call, other: Call) -> bool:
+    first, second = call.result, other.result
+    assert first and second
+    if call.made.name != other.made.name or first.failure != second.failure:
+        return False
+    if first.outcome.result != second.outcome.result:
+        return False
+    if call.made.HasField("refusal"):  # its tool may not exist, nor its arguments be readable
+        written = (call.made.raw_arguments, call.made.arguments)
+        return written == (other.made.raw_arguments, other.made.arguments)
+    return are_same(call.tool, call.made, other.made)

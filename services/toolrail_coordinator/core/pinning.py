@@ -1,0 +1,47 @@
+"""An agent and its tools as the model is shown them. The log holds these words."""
+
+from collections.abc import Sequence
+
+from toolrail.v1.catalog_pb2 import Agent, Tool
+from toolrail.v1.event_pb2 import AgentPinned
+from toolrail_coordinator.core import built_ins
+from toolrail_coordinator.core.grammar import grammar_safe
+
+_ADVICE = (
+    "If a tool finds nothing, say so, and make nothing up. "
+    "After a failed call, say what you are changing before you call again."
+)
+
+
+def show(agent: Agent, published: Sequence[Tool], output_validator: Tool | None) -> AgentPinned:
+    tools = [*published, *built_ins.tools_of(agent)]
+    pinned = AgentPinned(agent=agent, tools=tools, output_validator=output_validator)
+    pinned.agent.instructions = _instructions(agent)
+    for tool in pinned.tools:
+        tool.description = _description(tool)
+        for workers_only in ("examples", "errors", "output", "effect_is_assumed"):
+            tool.ClearField(workers_only)
+        if loosened := grammar_safe(tool.parameters):
+            pinned.grammar_schemas[tool.name] = loosened
+    return pinned
+
+
+def _instructions(agent: Agent) -> str:
+    parts = [agent.instructions]
+    if agent.advice and agent.tools and agent.tool_choice != "none":
+        parts.append(_ADVICE)
+    if agent.tool_choice not in ("", "none"):
+        tool = "a tool" if agent.tool_choice == "required" else agent.tool_choice
+        parts.append(f"Begin each request by calling {tool}.")
+    if agent.output:
+        parts.append(f"Your final answer must be only JSON that fits this schema: {agent.output}")
+    return "\n\n".join(filter(None, parts))
+
+
+def _description(tool: Tool) -> str:
+    parts = [tool.description]
+    if tool.examples:
+        parts.append("\n".join(["Examples of arguments:", *tool.examples]))
+    if tool.errors:
+        parts.append("\n".join(["Errors:", *(f"{e.code}: {e.meaning}" for e in tool.errors)]))
+    return "\n\n".join(filter(None, parts))

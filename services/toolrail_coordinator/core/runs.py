@@ -1,0 +1,127 @@
+"""Runs, steps, calls and attempts. Only the fold in `state` changes them."""
+
+from dataclasses import dataclass, field
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from toolrail.v1 import event_pb2 as pb
+from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
+
+OUTCOME_UNKNOWN = "outcome_unknown"
+
+
+def seconds(time: Timestamp) -> float:
+    return time.seconds + time.nanos / 1e9
+
+
+@dataclass(slots=True)
+class Attempt:
+    token: bytes
+    sent: Timestamp
+    grant: pb.AttemptGranted | None = None
+    outcome: pb.Outcome | None = None
+    late_outcome: pb.Outcome | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    made: pb.Call
+    tool: Tool
+    """The pinned tool, or an empty one if the model named none."""
+    attempts: list[Attempt] = field(default_factory=list)
+    """At its check until that has passed, and then at the tool."""
+    checks: tuple[pb.Outcome, ...] = ()
+    """What became of the attempts at its check, once that has passed."""
+    result: pb.CallEnded | None = None
+    cancelled: pb.CancelRequested | None = None
+    approval_request: pb.ApprovalRequested | None = None
+    approval: pb.ApprovalDecided | None = None
+    resolution: pb.CallResolved | None = None
+
+    @property
+    def number(self) -> int:
+        return self.made.number
+
+    @property
+    def is_checking(self) -> bool:
+        return self.tool.has_check and not self.checks
+
+    @property
+    def is_write(self) -> bool:
+        """Whether its next or open attempt may change anything. A check is a read."""
+        return self.tool.effect == EFFECT_WRITE and not self.is_checking
+
+    @property
+    def open_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it waits for a person."""
+        return bool(self.approval_request and not (self.approval or self.result or self.cancelled))
+
+    @property
+    def succeeded(self) -> bool:
+        return bool(self.result and not self.result.HasField("failure"))
+
+
+@dataclass(slots=True)
+class Step:
+    reply: pb.ModelReplied
+    calls: list[Call]
+    validation: Call | None = None
+    """The call that took the step's answer to the output validator."""
+    correction: pb.ReplyCorrected | None = None
+
+
+@dataclass(slots=True)
+class Run:
+    started: pb.RunStarted
+    began: Timestamp
+    status: pb.RunStatus.ValueType = pb.RUN_STATUS_RUNNING
+    joined: list[pb.InputQueued] = field(default_factory=list)
+    """The input that came after its start."""
+    queued: list[pb.InputQueued] = field(default_factory=list)
+    """Of that, what the model has yet to see."""
+    replies: list[pb.ModelReplied] = field(default_factory=list)
+    tokens: int = 0
+    request: pb.Event | None = None
+    """The last request, until it has its answer."""
+    step_began: Timestamp | None = None
+    """From the step's first request until it closes."""
+    model_failures: list[pb.ModelFailed] = field(default_factory=list)
+    """Since the last reply."""
+    refused_formats: int = 0
+    calls: list[Call] = field(default_factory=list)
+    step: list[Call] = field(default_factory=list)
+    """The calls of the open step."""
+    asked: list[Call] = field(default_factory=list)
+    """Those of them that a person has been asked about."""
+    recent: list[Step] = field(default_factory=list)
+    """The steps since the model last heard from the user or a guard."""
+    guard: pb.GuardFired | None = None
+    waiting_since: float = 0
+    seconds_waited: float = 0
+    output: str = ""
+    reason: str = ""
+    cancelled: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.started.run_id
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in (pb.RUN_STATUS_RUNNING, pb.RUN_STATUS_WAITING)
+
+    @property
+    def is_interrupted(self) -> bool:
+        return bool(self.queued) and any(each.interrupts for each in self.queued)
+
+    @property
+    def has_context(self) -> bool:
+        return bool(self.started.context_names) or any(e.input.context_names for e in self.joined)
+
+    @property
+    def pending(self) -> list[Call]:
+        return [call for call in self.asked if call.is_pending]
