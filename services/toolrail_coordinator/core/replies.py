@@ -1,14 +1,25 @@
-"""Decoding a streamed chat completion. The result does not depend on where the bytes are cut."""
+"""Decoding a streamed chat completion. The result does not depend on where the bytes are cut.
+
+A stream that ends with no finish reason is a reply if it has calls, since their JSON shows whether
+they are whole. Text cannot show that, so it needs `[DONE]`.
+"""
 
 import codecs
-import json
-from dataclasses import dataclass, field
 from typing import Any
 
 from toolrail.payloads import storable
 from toolrail.v1.event_pb2 import ModelFailed, Usage
+from toolrail_coordinator.core.decoding.chunks import read_chunk
+from toolrail_coordinator.core.decoding.fragments import Assembly, WrittenCall
+from toolrail_coordinator.core.decoding.sse import DONE, Framing
+
+__all__ = ["CUT_OFF", "ModelError", "Reply", "WrittenCall", "error_text", "is_transient_status"]
 
 MAX_STREAM_BYTES = 256 * 2**20
+CUT_OFF = ("length", "content_filter")
+"""The finish reasons of a reply that the model did not finish."""
+
+_OTHER_WORDS_FOR_LENGTH = ("max_tokens", "max_output_tokens", "model_length")
 
 
 class ModelError(Exception):
@@ -19,23 +30,6 @@ class ModelError(Exception):
         self.failed = ModelFailed(
             message=storable(message), transient=transient, retry_after_seconds=retry_after
         )
-
-
-@dataclass(slots=True)
-class WrittenCall:
-    """A call as far as the model has written it."""
-
-    id: str = ""
-    name: str = ""
-    pieces: list[str] = field(default_factory=list)
-
-    @property
-    def arguments(self) -> str:
-        text = "".join(self.pieces)
-        if text.isascii():
-            return text
-        # Joins the halves of a surrogate pair that came in two chunks.
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 class _Text:
@@ -57,50 +51,42 @@ class Reply:
     """Feed it the response's bytes, then close it. Either step may raise `ModelError`."""
 
     def __init__(self) -> None:
+        self._framing = Framing()
+        self._assembly = Assembly()
+        self._size = 0
         self.text = _Text()
         self.reasoning = _Text()
-        self.calls: list[WrittenCall] = []
+        self.calls = self._assembly.calls
         self.finish_reason = ""
         self.usage = Usage()
         self.done = False
-        self._by_index: dict[object, WrittenCall] = {}
-        self._line: list[bytes] = []
-        self._data: list[bytes] = []
-        self._size = 0
 
     def feed(self, data: bytes) -> None:
         self._size += len(data)
         if self._size > MAX_STREAM_BYTES:
             limit = MAX_STREAM_BYTES // 2**20
             raise ModelError(f"The model's reply is larger than {limit} MiB.", transient=False)
-        *lines, rest = data.split(b"\n")
-        if lines:
-            lines[0] = b"".join((*self._line, lines[0]))
-            self._line.clear()
-        self._line.append(rest)
-        for line in lines:
-            line = line.removeprefix(codecs.BOM_UTF8)
-            if line.startswith(b"data:"):
-                self._data.append(line[5:])
-            elif self._data and not line.strip():
-                self._read_event(b"\n".join(self._data).strip())
-                self._data.clear()
+        for kind, event in self._framing.feed(data):
+            self._read_event(kind, event)
 
     def close(self) -> None:
-        self.feed(b"\n\n")
+        for kind, event in self._framing.close():
+            self._read_event(kind, event)
         self.text.add("", is_last=True)
         self.reasoning.add("", is_last=True)
-        if not (self.done or self.finish_reason):
+        if not (self.done or self.finish_reason or self.calls):
             raise ModelError("The model's stream ended before its reply did.", transient=True)
 
-    def _read_event(self, data: bytes) -> None:
-        if self.done or not data:
-            return
-        if data == b"[DONE]":
+    def _read_event(self, kind: bytes, data: bytes) -> None:
+        if self.done or data == DONE:
             self.done = True
             return
+        if kind == b"error":
+            raise _reported(_error_body(data))
+        if kind not in (b"", b"message") and not data.startswith(b"{"):  # such as a ping
+            return
         try:
-            self._read_chunk(json.loads(data.decode()))
+            self._read_chunk(read_chunk(data))
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             raise ModelError(
                 f"The model server sent something other than a chat completion: {data[:200]!r}.",
@@ -108,12 +94,8 @@ class Reply:
             ) from error
 
     def _read_chunk(self, chunk: dict[str, Any]) -> None:
-        if error := chunk.get("error"):
-            code = error.get("code") if isinstance(error, dict) else None
-            raise ModelError(
-                f"The model server reported an error: {error_text(chunk)}",
-                transient=not isinstance(code, int) or is_transient_status(code),
-            )
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise _reported(chunk)
         if usage := chunk.get("usage"):
             self.usage = Usage(
                 prompt_tokens=usage.get("prompt_tokens"),
@@ -121,33 +103,63 @@ class Reply:
                 cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
             )
         for choice in chunk.get("choices") or ():
-            delta = choice.get("delta") or {}
-            if text := delta.get("content") or delta.get("refusal"):
-                self.text.add(text)
-            if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
-                self.reasoning.add(reasoning)
-            for fragment in delta.get("tool_calls") or ():
-                self._read_fragment(fragment)
+            if delta := choice.get("delta"):
+                self._read_delta(delta)
+            elif message := choice.get("message"):
+                self._read_message(message)
             if reason := choice.get("finish_reason"):
-                self.finish_reason = storable(reason)
-                if reason in ("abort", "error"):
-                    raise ModelError("The model server gave up on the reply.", transient=True)
+                self._finish(storable(reason).lower())
 
-    def _read_fragment(self, fragment: dict[str, Any]) -> None:
-        function = fragment.get("function") or {}
-        call_id, name = str(fragment.get("id") or ""), str(function.get("name") or "")
-        call = self._by_index.get(index := fragment.get("index"))
-        if call is None and not name and self.calls:
-            call = self.calls[-1]
-        if call is None or (name and call_id and call.id and call_id != call.id):
-            call = self._by_index[index] = WrittenCall()
-            self.calls.append(call)
-        call.id = call.id or call_id
-        if name != call.name:  # some servers repeat the name, and some split it
-            call.name += name
-        arguments = function.get("arguments")
-        if arguments is not None:
-            call.pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+    def _read_message(self, message: dict[str, Any]) -> None:
+        """A completion that was not streamed. After deltas, it would only repeat them."""
+        if self.text.pieces or self.calls:
+            return
+        for index, call in enumerate(message.get("tool_calls") or ()):
+            call["index"] = index
+        self._read_delta(message)
+        self.finish_reason = self.finish_reason or "stop"
+
+    def _read_delta(self, delta: dict[str, Any]) -> None:
+        if text := delta.get("content") or delta.get("refusal"):
+            if isinstance(text, list):
+                text = "".join(part.get("text", "") for part in text if part.get("type") == "text")
+            self.text.add(text)
+        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+            self.reasoning.add(reasoning)
+        if fragments := delta.get("tool_calls"):
+            for each in fragments:
+                self._read_fragment(each.get("index"), each.get("id"), each.get("function") or {})
+        elif function := delta.get("function_call"):
+            self._read_fragment(None, None, function)
+
+    def _read_fragment(self, index: Any, id: Any, function: dict[str, Any]) -> None:
+        name, arguments = function.get("name") or "", function.get("arguments") or ""
+        if not isinstance(arguments, str):
+            raise TypeError("its arguments are not text")
+        self._assembly.add(index, str(id or ""), str(name), arguments)
+
+    def _finish(self, reason: str) -> None:
+        if reason in ("abort", "error"):
+            raise ModelError("The model server gave up on the reply.", transient=True)
+        if self.finish_reason not in CUT_OFF:  # a later "stop" does not make the reply whole
+            self.finish_reason = "length" if reason in _OTHER_WORDS_FOR_LENGTH else reason
+
+
+def _error_body(data: bytes) -> Any:
+    try:
+        return read_chunk(data)
+    except (ValueError, RecursionError):
+        return data.decode(errors="replace")
+
+
+def _reported(body: Any) -> ModelError:
+    match body:
+        case {"error": {"code": int(code)}} | {"code": int(code)}:
+            transient = is_transient_status(code)
+        case _:
+            transient = True
+    message = f"The model server reported an error: {error_text(body)}"
+    return ModelError(message, transient=transient)
 
 
 def is_transient_status(status: int) -> bool:

@@ -64,7 +64,7 @@ def _choose(candidates: list[_Candidate], schema: Schema) -> tuple[str, str | No
 
 def _candidates(text: str) -> list[_Candidate]:
     with suppress(ValueError):
-        return [_Candidate(read_plain(text), text.strip())]
+        return [_Candidate(read_plain(whole := text.strip()), whole)]
     found = []
     for candidate in _values_in(text[end_of_thinking(text) :]):
         found.append(candidate)

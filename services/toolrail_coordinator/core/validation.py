@@ -1,51 +1,67 @@
-"""From a call as the model wrote it to a call that may run, or its refusal. Nothing is guessed."""
+"""From a reply as the model wrote it to calls that may run, and refusals. Nothing is guessed.
 
-import json
-import math
-import re
-from collections.abc import Sequence
+- A call in the text is reviewed like any other, after those that the server parsed. One that only
+  echoes a parsed call is dropped.
+- A call in the reasoning counts only if it ends the reasoning and the reply has nothing else.
+- Every repair is in the call's `repairs`. A name is never repaired.
+"""
+
+import difflib
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import islice
-from typing import Any, NoReturn
+from typing import Any
 
-from toolrail.payloads import is_storable, storable, to_json
+from toolrail.payloads import storable
 from toolrail.v1 import event_pb2 as pb
-from toolrail.v1.catalog_pb2 import Tool
-from toolrail_coordinator.core.replies import Reply, WrittenCall
+from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
+from toolrail_coordinator.core.decoding.arguments import read_arguments
+from toolrail_coordinator.core.decoding.fragments import told_apart
+from toolrail_coordinator.core.decoding.quoting import split_thinking
+from toolrail_coordinator.core.decoding.text_calls import IN_DOUBT, calls_ending, calls_in_text
+from toolrail_coordinator.core.decoding.values import write
+from toolrail_coordinator.core.replies import CUT_OFF, Reply, WrittenCall
+from toolrail_coordinator.core.sameness import are_same, keys_of
 from toolrail_coordinator.core.schemas import Schema, compile_schema
 from toolrail_coordinator.core.state import Session
 
 __all__ = ["Schema", "are_same", "compile_schema", "read_reply", "review", "review_call"]
 
-MAX_DEPTH = 100
-_MOST_FAULTS = 20
 _MOST_NAMES = 50
+_MOST_REPAIRS = 50
+_NO_NAME = "unnamed"
+"""Servers refuse a history in which a call has an empty name."""
+
+_TRUNCATED = "The call was cut off before its end, so it did not run. Call again, more briefly."
+_CALL_AGAIN = "Say what you are changing, then call again."
 
 
 def read_reply(session: Session, reply: Reply) -> pb.ModelReplied:
     """A finished reply, as the log will hold it."""
-    return pb.ModelReplied(
+    replied = pb.ModelReplied(
         text=str(reply.text),
         reasoning=str(reply.reasoning),
-        calls=review(session, reply.calls, reply.finish_reason),
         finish_reason=reply.finish_reason,
         usage=reply.usage,
     )
+    calls = review(session, list(told_apart(reply.calls, session.tools)), reply.finish_reason)
+    if session.tools and (replied.text or replied.reasoning):
+        _add_from_text(session, replied, calls)
+    replied.calls.extend(calls)
+    return replied
 
 
 def review(session: Session, written: Sequence[WrittenCall], finish_reason: str) -> list[pb.Call]:
-    """The calls of a finished reply."""
-    calls = []
-    ids = set()
+    """The calls that the server parsed out of a finished reply."""
+    calls: list[pb.Call] = []
+    ids: set[str] = set()
+    is_unfinished, last = not finish_reason or finish_reason in CUT_OFF, len(written) - 1
     for place, each in enumerate(written):
-        # Some servers close the JSON themselves at the token limit, so it can look whole.
-        cut_off = finish_reason in ("length", "content_filter") and place == len(written) - 1
-        call = review_call(session, each, place, cut_off=cut_off)
-        if not call.id or call.id in ids:
-            call.id = f"toolrail_{call.number}"
-        while call.id in ids:  # a model may imitate the ids that it has seen
-            call.id += "_"
-        ids.add(call.id)
-        calls.append(call)
+        cut_off = is_unfinished and _may_be_cut_off(
+            session.tools.get(each.name), each, finish_reason, is_last=place == last
+        )
+        calls.append(review_call(session, each, place, cut_off=cut_off))
+        _give_id(calls[-1], ids)
     return calls
 
 
@@ -53,126 +69,111 @@ def review_call(
     session: Session, written: WrittenCall, place: int, *, cut_off: bool = False
 ) -> pb.Call:
     """One call, at `place` (from 0) in the reply that would open the session's next step."""
-    text = written.arguments
+    arguments, tool = read_arguments(written), session.tools.get(written.name)
     call = pb.Call(
         number=len(session.calls) + place + 1,
         id=storable(written.id),
-        name=storable(written.name),
+        name=storable(written.name) or _NO_NAME,
+        arguments=arguments.text,
     )
-    arguments, fault = _parse(text)
-    if fault or not text.strip():
-        call.arguments, call.raw_arguments = "{}", storable(text)
-    else:
-        call.arguments = text
-
-    tool = session.tools.get(written.name)
-    if cut_off:
-        _refuse(call, "truncated", _CUT_OFF)
-    elif tool is None:
-        names = ", ".join(islice(session.tools, _MOST_NAMES)) or "none"
-        _refuse(call, "unknown_tool", f"No tool is named {call.name[:100]!r}. The tools: {names}.")
+    if cut_off or written.is_cut_off:
+        _refuse(call, "truncated", _TRUNCATED)
+    elif tool is None and (written.name or not written.fault):
+        _refuse(call, "unknown_tool", _no_such_tool(written.name[:100], session.tools))
     elif len(session.run.calls) + place >= session.agent.max_calls:
         _refuse(call, "denied", f"The run has used all {session.agent.max_calls} of its calls.")
-    elif fault is _CUT_OFF:
-        _refuse(call, "truncated", _CUT_OFF)
-    elif fault := fault or _schema_faults(tool, arguments):
-        _refuse(call, "invalid_arguments", f"{fault} Correct the arguments and call again.")
-    elif tool.keys:
-        call.keys.extend(_keys(tool, arguments))
+    elif arguments.is_cut_off:
+        _refuse(call, "truncated", _TRUNCATED)
+    elif tool is None or written.fault or arguments.fault:
+        _refuse(call, "invalid_arguments", f"{written.fault or arguments.fault} {_CALL_AGAIN}")
+    else:
+        arguments.repairs += _fit(call, tool, arguments.value)
+    if written.repairs or arguments.repairs:
+        call.repairs.extend(islice((*written.repairs, *arguments.repairs), _MOST_REPAIRS))
+    if arguments.repairs or arguments.fault or arguments.is_cut_off:
+        call.raw_arguments = storable(written.arguments)
     return call
 
 
-def are_same(tool: Tool, first: pb.Call, second: pb.Call) -> bool:
-    """Whether two calls ask for the same thing, however they spell it."""
-    if first.name != second.name:
+def _may_be_cut_off(tool: Tool | None, call: WrittenCall, reason: str, *, is_last: bool) -> bool:
+    """Whether a call of an unfinished reply may be unfinished though its JSON looks whole."""
+    text = call.arguments.strip()
+    if is_last and (reason or not text):  # at the limit, some servers close the JSON themselves
+        return True
+    # Its real arguments may have been yet to come. An earlier read may have started already.
+    if tool is None or not (is_last or tool.effect == EFFECT_WRITE):
         return False
-    defaults = compile_schema(tool.parameters).defaults
-    return bool(defaults | json.loads(first.arguments) == defaults | json.loads(second.arguments))
+    return text in ("", "{}") and bool(compile_schema(tool.parameters).names)
 
 
-_CUT_OFF = "The call was cut off before its end, so it did not run. Call again, more briefly."
+def _add_from_text(session: Session, replied: pb.ModelReplied, calls: list[pb.Call]) -> None:
+    parsed, ids = list(calls), {call.id for call in calls}
+    found, source = _find_in_text(replied, session.tools, has_calls=bool(calls))
+    for written in found:
+        written.repairs[f"read the call from the {source}"] = None
+        call = review_call(session, written, len(calls))
+        if namesakes := [each for each in parsed if each.name == call.name]:
+            tool = session.tools.get(call.name)
+            if tool is None or any(are_same(tool, call, each) for each in namesakes):
+                replied.repairs.append(f"dropped an echo of a call to {call.name[:100]}")
+                continue
+            # It may be a second call, or a draft of the one that the server parsed.
+            call = review_call(session, replace(written, fault=IN_DOUBT), len(calls))
+        _give_id(call, ids)
+        calls.append(call)
+    if len(calls) > len(parsed):
+        replied.repairs.append(f"found calls in the {source}")
+
+
+def _find_in_text(
+    replied: pb.ModelReplied, tools: Collection[str], *, has_calls: bool
+) -> tuple[list[WrittenCall], str]:
+    """The calls, and where they were. Their markup leaves `replied.text`."""
+    text, is_cut_off = replied.text, replied.finish_reason in CUT_OFF
+    thought, said_from = split_thinking(text)
+    if text[said_from:].strip() or has_calls or is_cut_off:
+        rest, found = calls_in_text(text, tools, is_cut_off=is_cut_off)
+        if found:
+            replied.text = rest
+        return found, "text"
+    if found := calls_ending(thought or replied.reasoning, tools):
+        replied.text, replied.reasoning = "", replied.reasoning + thought
+    return found, "reasoning"
+
+
+def _fit(call: pb.Call, tool: Tool, arguments: dict[str, Any]) -> list[str]:
+    """Holds the call to the tool's schema. Returns the conversions that made it fit."""
+    fit = compile_schema(tool.parameters).fit(arguments)
+    if fit.faults:
+        _refuse(call, "invalid_arguments", f"{fit.faults} {_CALL_AGAIN}")
+        return []
+    if fit.repairs:
+        call.arguments = write(fit.value)
+    if tool.keys:
+        call.keys.extend(keys_of(tool, fit.value))
+    return fit.repairs
 
 
 def _refuse(call: pb.Call, error: str, message: str) -> None:
-    call.refusal.error, call.refusal.message = error, message
+    call.refusal.error, call.refusal.message = error, storable(message)
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    merged = dict(pairs)
-    if len(merged) < len(pairs):
-        raise ValueError("an object names one key twice")
-    return merged
+def _no_such_tool(name: str, tools: Collection[str]) -> str:
+    by_lower = {each.lower(): each for each in tools}
+    nearest = [by_lower[each] for each in difflib.get_close_matches(name.lower(), by_lower)]
+    others = list(islice((each for each in tools if each not in nearest), _MOST_NAMES))
+    sentences = [f"No tool is named {name!r}."]
+    if nearest:
+        sentences.append(f"The nearest: {', '.join(nearest)}.")
+    if others or not nearest:
+        sentences.append(f"The {'others' if nearest else 'tools'}: {', '.join(others) or 'none'}.")
+    return " ".join(sentences)
 
 
-def _finite(text: str) -> float:
-    return number if math.isfinite(number := float(text)) else _not_a_number(text)
-
-
-def _not_a_number(text: str) -> NoReturn:
-    raise ValueError(f"{text[:40]} is not a finite number")
-
-
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_not_a_number
-)
-
-
-def _parse(text: str) -> tuple[dict[str, Any], str | None]:
-    if not text.strip():
-        return {}, None
-    try:
-        arguments = _DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated string"):
-            return {}, _CUT_OFF
-        return {}, f"The arguments are not valid JSON: {error}."
-    except (ValueError, RecursionError) as error:
-        return {}, f"The arguments are not valid JSON: {storable(str(error))}."
-    if not isinstance(arguments, dict):
-        return {}, "The arguments must be a JSON object."
-    if text.count("{") + text.count("[") > MAX_DEPTH and _depth(arguments) > MAX_DEPTH:
-        return {}, f"The arguments are nested more than {MAX_DEPTH} levels deep."
-    if not is_storable(json.dumps(arguments, ensure_ascii=False) if "\\u" in text else text):
-        return {}, "The arguments hold half of a surrogate pair, which is not text."
-    return arguments, None
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, dict | list)]:
-        depth += 1
-        level = [v for each in level for v in (each.values() if isinstance(each, dict) else each)]
-    return depth
-
-
-def _schema_faults(tool: Tool, arguments: dict[str, Any]) -> str | None:
-    validator = compile_schema(tool.parameters).validator
-    if validator.is_valid(arguments):
-        return None
-    faults = []
-    for error in islice(validator.iter_errors(arguments), _MOST_FAULTS):
-        where = ".".join(map(str, error.instance_path))
-        what = error.message
-        if len(what) > 300:  # the message quotes the value, and ends with what is wrong with it
-            what = f"{what[:100]} ... {what[-200:]}"
-        faults.append(f"{where[:200]}: {what}." if where else f"{what}.")
-    return " ".join(faults)
-
-
-def _keys(tool: Tool, arguments: dict[str, Any]) -> list[str]:
-    values = compile_schema(tool.parameters).defaults | arguments
-
-    def spell(field: re.Match[str]) -> str:
-        value = _normal(values.get(field[1]))
-        return storable(value) if isinstance(value, str) else to_json(value)
-
-    return sorted({re.sub(r"\{([^{}]*)\}", spell, template) for template in tool.keys})
-
-
-def _normal(value: Any) -> Any:
-    """One spelling for equal values: 7 and 7.0 are one resource."""
-    if isinstance(value, dict):
-        return {key: _normal(value[key]) for key in sorted(value)}
-    if isinstance(value, list):
-        return [_normal(each) for each in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _give_id(call: pb.Call, taken: set[str]) -> None:
+    if not call.id or call.id in taken:
+        call.repairs.append("replaced a repeated id" if call.id else "gave it an id")
+        call.id = f"toolrail_{call.number}"
+    while call.id in taken:  # a model may imitate the ids that it has seen
+        call.id += "_"
+    taken.add(call.id)

@@ -103,7 +103,7 @@ class ModelClient:
             async with self._http.post(
                 f"{self._url}/chat/completions", data=body, headers=headers, allow_redirects=False
             ) as response:
-                if response.status != 200 or response.content_type == "application/json":
+                if response.status != 200:
                     raise await _refusal(response)
                 while not reply.done and (data := await response.content.readany()):
                     reply.feed(data)

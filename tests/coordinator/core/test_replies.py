@@ -7,36 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.coordinator.core.seeded import seeded
+from tests.coordinator.core.streams import DONE, decode, delta, event, finish, fragment
 from toolrail.v1.event_pb2 import ModelReplied
 from toolrail_coordinator.core import replies
-from toolrail_coordinator.core.replies import ModelError, Reply, error_text
+from toolrail_coordinator.core.replies import ModelError, error_text
 
 STREAMS = Path(__file__).parents[1] / "model" / "sglang"  # recorded from SGLang 1.0.1
-DONE = b"data: [DONE]\n\n"
-
-
-def event(chunk, ensure_ascii=True):
-    return f"data: {json.dumps(chunk, ensure_ascii=ensure_ascii)}\n\n".encode()
-
-
-def delta(**fields):
-    return event({"choices": [{"delta": fields}]})
-
-
-def fragment(index=0, id=None, **function):
-    return delta(tool_calls=[{"index": index, "id": id, "function": function}])
-
-
-def finish(reason="stop"):
-    return event({"choices": [{"finish_reason": reason}]})
-
-
-def decode(*pieces):
-    reply = Reply()
-    for piece in pieces:
-        reply.feed(piece)
-    reply.close()
-    return reply
 
 
 def calls(reply):
@@ -160,7 +136,7 @@ def test_whatever_follows_done_is_ignored():
     assert str(decode(delta(content="a"), DONE, delta(content="b"), b"data: ?\n\n").text) == "a"
 
 
-@pytest.mark.parametrize("end", [b"", finish()[:20], finish("abort") + DONE], ids=len)
+@pytest.mark.parametrize("end", [finish()[:20], finish("abort") + DONE], ids=len)
 def test_a_stream_that_breaks_off_is_a_transient_error(end):
     assert meaning(fragment(name="f", arguments="{}"), end).transient
 
@@ -172,24 +148,72 @@ def test_an_error_in_mid_stream_is_transient_by_its_code(code, transient):
     assert failed.message.endswith("No.")
 
 
+def test_text_that_just_ends_is_a_transient_error():
+    assert meaning(delta(content="The total is 1")).transient
+
+
+@seeded
+@given(
+    st.sampled_from([b"\n", b"\r", b"\r\n"]),
+    st.sampled_from([b"\n\n", b"\n", b"\n\n\n", b"\n: ping\n", b"\n\nevent: ping\ndata: 1\n\n"]),
+    st.sampled_from([b"data: ", b"data:", b"event: message\ndata: ", b"id: 1\nretry: 5\ndata: "]),
+    st.booleans(),
+    st.integers(1, 40),
+)
+def test_framing_does_not_change_the_reply(line_end, gap, opening, spans_lines, width):
+    chunks = [delta(content="a\u2028é"), fragment(id="x", name="f", arguments="{}"), finish(), DONE]
+    data = [each.removeprefix(b"data: ").strip() for each in chunks]
+    data = [each.replace(b"[{", b"[\ndata: {") if spans_lines else each for each in data]
+    stream = b"\xef\xbb\xbf" + gap.join(opening + each for each in data).replace(b"\n", line_end)
+    pieces = [stream[at : at + width] for at in range(0, len(stream), width)]
+    assert meaning(*pieces) == meaning(*chunks)
+
+
 @pytest.mark.parametrize(
-    "fragments",
+    ("error", "transient"),
     [
-        pytest.param(
-            [(0, "a", "get", "{"), (1, "b", "put", "{"), (0, None, None, "}"), (1, None, "", "}")],
-            id="interleaved",
-        ),
-        pytest.param([(0, "a", "get", "{}"), (0, "b", "put", "{}")], id="one index"),
-        pytest.param([(None, "a", "get", {}), (None, "b", "put", {})], id="objects and no index"),
-        pytest.param(
-            [(0, "a", "get", "{"), (0, "a", "get", "}"), (1, "b", "p", ""), (1, None, "ut", "{}")],
-            id="names repeated or split",
-        ),
+        (b"event: error\ndata: No.\n\n", True),
+        (b'event: error\ndata: {"message": "No.", "code": 400}\n\n', False),
+        (b'data: {"message": "No."}\nevent: error\n\n', True),
+        (b'error: {"code": 500, "message": "No."}\n\n', True),
+        (b'data: {"object": "error", "message": "No.", "code": 400}\n\n', False),
+        (b'data: {"error": "No."}', True),
     ],
 )
-def test_fragments_find_their_calls(fragments):
-    pieces = [fragment(index, id, name=name, arguments=text) for index, id, name, text in fragments]
-    assert calls(decode(*pieces, finish())) == [("a", "get", "{}"), ("b", "put", "{}")]
+def test_an_error_is_seen_however_it_is_framed(error, transient):
+    failed = meaning(fragment(name="f", arguments="{}"), finish(), error)
+    assert failed.transient == transient
+    assert "reported an error" in failed.message
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_completion_that_is_not_streamed_is_a_reply(indent):
+    made = [{"id": "a", "function": {"name": "f", "arguments": "{}"}}] * 2
+    choice = {"message": {"content": "a", "tool_calls": made}, "finish_reason": "tool_calls"}
+    reply = decode(json.dumps({"choices": [choice]}, indent=indent).encode())
+    assert (str(reply.text), calls(reply)) == ("a", [("a", "f", "{}")] * 2)
+
+
+def test_a_closing_message_that_repeats_the_deltas_adds_nothing():
+    again = event({"choices": [{"message": {"content": "a"}, "finish_reason": "stop"}]})
+    assert str(decode(delta(content="a"), again).text) == "a"
+
+
+def test_older_and_rarer_spellings_of_a_delta_are_read():
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "a"}]
+    reply = decode(delta(content=parts), delta(function_call={"name": "f", "arguments": "{}"}))
+    assert (str(reply.text), calls(reply)) == ("a", [("", "f", "{}")])
+
+
+def test_arguments_sent_as_an_object_keep_their_spelling():
+    arguments = f'{{"a": 1.10, "a": {"9" * 5000}, "arguments": {{"b": NaN}}}}'
+    chunk = fragment(name="f", arguments="here").replace(b'"here"', arguments.encode())
+    assert decode(chunk).calls[0].arguments == arguments
+
+
+@pytest.mark.parametrize("reasons", [["length", "stop"], ["MAX_TOKENS"], ["stop", "model_length"]])
+def test_the_token_limit_is_never_lost_among_finish_reasons(reasons):
+    assert decode(*map(finish, reasons)).finish_reason == "length"
 
 
 def test_an_endless_stream_is_a_permanent_error(monkeypatch):

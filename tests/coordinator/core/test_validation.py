@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from tests.coordinator.core.seeded import seeded
 from tests.coordinator.core.sessions import REQUEST, started, write, written
-from toolrail_coordinator.core.validation import MAX_DEPTH, Schema, are_same, review
+from toolrail_coordinator.core.decoding.values import MAX_DEPTH
+from toolrail_coordinator.core.validation import Schema, are_same, review
 
 ANYTHING = {"type": "object", "properties": {"a": {}, "b": {"default": 5}}}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -127,7 +128,46 @@ def test_a_reference_outside_the_schema_is_never_followed(tmp_path):
 def test_a_near_miss_name_is_refused_with_the_real_names(name):
     [call] = review(started(write("get_order")).session, [written(name)], "stop")
     assert call.refusal.error == "unknown_tool"
-    assert call.refusal.message.endswith("The tools: get_order.")
+    assert call.refusal.message.endswith(": get_order.")
+
+
+def test_the_nearest_names_come_first():
+    session = started(*map(write, ["refund", "get_orders", "cancel", "get_order"])).session
+    [call] = review(session, [written("GetOrder")], "stop")
+    assert call.refusal.message == (
+        "No tool is named 'GetOrder'. The nearest: get_order, get_orders. "
+        "The others: refund, cancel."
+    )
+
+
+@pytest.mark.parametrize("closing", [{}, DRAFT_7, {"additionalProperties": False}])
+def test_undeclared_parameters_are_named_with_the_other_faults_and_the_allowed_ones(closing):
+    properties = {"a": {"enum": list("vwxyz")}, "b": {}, "c": {"type": "integer"}}
+    schema = {"properties": properties, "required": ["b"]} | closing
+    message = reviewed('{"a": "q", "c": "3", "day": 1, "hour": 2}', schema).refusal.message
+    named = ['a: "q" is not one of ["v","w","x","y","z"]', '"b" is a required', "'day'", "'hour'"]
+    assert [each for each in named if each not in message] == []
+    assert "c: " not in message  # it has one reading, so it is no fault
+    assert message.endswith("Allowed: a, b, c. Say what you are changing, then call again.")
+
+
+def test_a_fault_inside_an_optional_object_is_named_by_its_path():
+    address = {"type": "object", "properties": {"zip": {"maxLength": 2}}, "required": ["city"]}
+    schema = {"properties": {"a": {"anyOf": [address, {"type": "null"}]}}}
+    message = reviewed('{"a": {"zip": "123"}}', schema).refusal.message
+    assert 'a.zip: "123" is longer' in message
+    assert 'a: "city" is a required' in message
+
+
+def test_decimals_are_compared_exactly():
+    schema = {"properties": {"a": {"maximum": 0.3, "multipleOf": 0.1}}}
+    calls = [reviewed(f'{{"a":{a}}}', schema) for a in ("0.30", "0.3" + "0" * 30 + "1")]
+    assert errors(calls) == ["", "invalid_arguments"]
+
+
+def test_a_key_is_made_from_the_repaired_value():
+    schema = {"properties": {"a": {"type": "integer"}}}
+    assert reviewed('{"a":"7.0"}', schema, keys=["x:{a}"]).keys == ["x:7"]
 
 
 def test_calls_past_the_limit_are_denied():

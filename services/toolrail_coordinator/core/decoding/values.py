@@ -59,10 +59,13 @@ def read_plain(text: str) -> Any:
         ValueError: The text needs a closer look.
     """
     try:
-        value = _DECODER.decode(text)
+        value, end = _DECODER.raw_decode(text)
     except RecursionError as error:
         raise ValueError("too deep") from error
-    if len(text) > MAX_DEPTH < text.count("{") + text.count("[") and _depth(value) > MAX_DEPTH:
+    if end < len(text) and text[end:].strip(" \t\r\n"):
+        raise ValueError("more follows")
+    may_be_deep = len(text) > MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH
+    if may_be_deep and _depth(value) > MAX_DEPTH:
         raise ValueError("too deep")
     if not is_storable(text) or ("\\u" in text and _ESCAPED_SURROGATE.search(text)):
         raise ValueError("it may hold half of a surrogate pair")
