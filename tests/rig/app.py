@@ -322,3 +322,6 @@ toolless = Agent(name="toolless", output={"type": "object", "required": ["days"]
 insistent = Agent(name="insistent", tools=[read, write], tool_choice=read)
 hurried = Agent(name="hurried", tools=[read], max_seconds=0.5)
 brief = Agent(name="brief", tools=[read], max_steps=2, max_calls=3, temperature=0.5, max_tokens=99)
+
+if not __package__:  # a worker has loaded this file, and finds its neighbours by their own names
+    from weather import awkward, weather  # noqa: F401
