@@ -1,7 +1,7 @@
 """Decoding a streamed chat completion. The result does not depend on where the bytes are cut.
 
 A stream that ends with no finish reason is a reply if it has calls, since their JSON shows whether
-they are whole. Text cannot show that, so it needs `[DONE]`.
+they are whole. Prose cannot show that, so it needs `[DONE]`.
 """
 
 import codecs
@@ -12,10 +12,20 @@ from toolrail.v1.event_pb2 import ModelFailed, Usage
 from toolrail_coordinator.core.decoding.chunks import read_chunk
 from toolrail_coordinator.core.decoding.fragments import Assembly, WrittenCall
 from toolrail_coordinator.core.decoding.sse import DONE, Framing
+from toolrail_coordinator.core.decoding.text_calls import has_calls
 
-__all__ = ["CUT_OFF", "ModelError", "Reply", "WrittenCall", "error_text", "is_transient_status"]
+__all__ = [
+    "CUT_OFF",
+    "REPLACEMENT",
+    "ModelError",
+    "Reply",
+    "WrittenCall",
+    "error_text",
+    "is_transient_status",
+]
 
 MAX_STREAM_BYTES = 256 * 2**20
+REPLACEMENT = "\ufffd"
 CUT_OFF = ("length", "content_filter")
 """The finish reasons of a reply that the model did not finish."""
 
@@ -37,11 +47,14 @@ class _Text:
 
     def __init__(self) -> None:
         self.pieces: list[str] = []
+        self.was_altered = False
         self._decoder = codecs.getincrementaldecoder("utf-16-le")("replace")
 
     def add(self, piece: str, *, is_last: bool = False) -> None:
         if text := self._decoder.decode(piece.encode("utf-16-le", "surrogatepass"), is_last):
             self.pieces.append(text)
+            if REPLACEMENT in text and text.count(REPLACEMENT) > piece.count(REPLACEMENT):
+                self.was_altered = True
 
     def __str__(self) -> str:
         return "".join(self.pieces)
@@ -74,7 +87,7 @@ class Reply:
             self._read_event(kind, event)
         self.text.add("", is_last=True)
         self.reasoning.add("", is_last=True)
-        if not (self.done or self.finish_reason or self.calls):
+        if not (self.done or self.finish_reason or self.calls or has_calls(str(self.text))):
             raise ModelError("The model's stream ended before its reply did.", transient=True)
 
     def _read_event(self, kind: bytes, data: bytes) -> None:

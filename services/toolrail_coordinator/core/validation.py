@@ -20,7 +20,7 @@ from toolrail_coordinator.core.decoding.fragments import told_apart
 from toolrail_coordinator.core.decoding.quoting import split_thinking
 from toolrail_coordinator.core.decoding.text_calls import IN_DOUBT, calls_ending, calls_in_text
 from toolrail_coordinator.core.decoding.values import write
-from toolrail_coordinator.core.replies import CUT_OFF, Reply, WrittenCall
+from toolrail_coordinator.core.replies import CUT_OFF, REPLACEMENT, Reply, WrittenCall
 from toolrail_coordinator.core.sameness import are_same, keys_of
 from toolrail_coordinator.core.schemas import Schema, compile_schema
 from toolrail_coordinator.core.state import Session
@@ -33,6 +33,7 @@ _NO_NAME = "unnamed"
 """Servers refuse a history in which a call has an empty name."""
 
 _TRUNCATED = "The call was cut off before its end, so it did not run. Call again, more briefly."
+_NOT_TEXT = "The arguments hold half of a surrogate pair, which is not text."
 _CALL_AGAIN = "Say what you are changing, then call again."
 
 
@@ -46,7 +47,7 @@ def read_reply(session: Session, reply: Reply) -> pb.ModelReplied:
     )
     calls = review(session, list(told_apart(reply.calls, session.tools)), reply.finish_reason)
     if session.tools and (replied.text or replied.reasoning):
-        _add_from_text(session, replied, calls)
+        _add_found(session, _find_in_text(reply, replied, session.tools), calls, replied)
     replied.calls.extend(calls)
     return replied
 
@@ -90,8 +91,8 @@ def review_call(
         arguments.repairs += _fit(call, tool, arguments.value)
     if written.repairs or arguments.repairs:
         call.repairs.extend(islice((*written.repairs, *arguments.repairs), _MOST_REPAIRS))
-    if arguments.repairs or arguments.fault or arguments.is_cut_off:
-        call.raw_arguments = storable(written.arguments)
+    if written.markup or arguments.repairs or arguments.fault or arguments.is_cut_off:
+        call.raw_arguments = storable(written.markup or written.arguments)
     return call
 
 
@@ -100,17 +101,42 @@ def _may_be_cut_off(tool: Tool | None, call: WrittenCall, reason: str, *, is_las
     text = call.arguments.strip()
     if is_last and (reason or not text):  # at the limit, some servers close the JSON themselves
         return True
-    # Its real arguments may have been yet to come. An earlier read may have started already.
-    if tool is None or not (is_last or tool.effect == EFFECT_WRITE):
+    if tool is None or not compile_schema(tool.parameters).names:
         return False
-    return text in ("", "{}") and bool(compile_schema(tool.parameters).names)
+    # Its real arguments may have been yet to come. An earlier read may have started already.
+    return text == "{}" if is_last else not text and tool.effect == EFFECT_WRITE
 
 
-def _add_from_text(session: Session, replied: pb.ModelReplied, calls: list[pb.Call]) -> None:
+def _find_in_text(
+    reply: Reply, replied: pb.ModelReplied, tools: Collection[str]
+) -> list[WrittenCall]:
+    """The calls that the server did not parse. Their markup leaves `replied.text`."""
+    text, is_cut_off = replied.text, reply.finish_reason in CUT_OFF
+    thought, said_from = split_thinking(text)
+    if text[said_from:].strip() or reply.calls or is_cut_off:
+        source = "text"
+        replied.text, found = calls_in_text(text, tools, is_cut_off=is_cut_off)
+    else:
+        source = "reasoning"
+        if found := calls_ending(thought or replied.reasoning, tools):
+            replied.text, replied.reasoning = "", replied.reasoning + thought
+    for call in found:
+        call.repairs[f"read the call from the {source}"] = None
+        if (
+            reply.text.was_altered or reply.reasoning.was_altered
+        ) and REPLACEMENT in call.arguments:
+            call.fault = call.fault or _NOT_TEXT
+    if found:
+        replied.repairs.append(f"found calls in the {source}")
+    return found
+
+
+def _add_found(
+    session: Session, found: list[WrittenCall], calls: list[pb.Call], replied: pb.ModelReplied
+) -> None:
+    """Adds to the parsed `calls` those that are not their echoes."""
     parsed, ids = list(calls), {call.id for call in calls}
-    found, source = _find_in_text(replied, session.tools, has_calls=bool(calls))
     for written in found:
-        written.repairs[f"read the call from the {source}"] = None
         call = review_call(session, written, len(calls))
         if namesakes := [each for each in parsed if each.name == call.name]:
             tool = session.tools.get(call.name)
@@ -121,24 +147,6 @@ def _add_from_text(session: Session, replied: pb.ModelReplied, calls: list[pb.Ca
             call = review_call(session, replace(written, fault=IN_DOUBT), len(calls))
         _give_id(call, ids)
         calls.append(call)
-    if len(calls) > len(parsed):
-        replied.repairs.append(f"found calls in the {source}")
-
-
-def _find_in_text(
-    replied: pb.ModelReplied, tools: Collection[str], *, has_calls: bool
-) -> tuple[list[WrittenCall], str]:
-    """The calls, and where they were. Their markup leaves `replied.text`."""
-    text, is_cut_off = replied.text, replied.finish_reason in CUT_OFF
-    thought, said_from = split_thinking(text)
-    if text[said_from:].strip() or has_calls or is_cut_off:
-        rest, found = calls_in_text(text, tools, is_cut_off=is_cut_off)
-        if found:
-            replied.text = rest
-        return found, "text"
-    if found := calls_ending(thought or replied.reasoning, tools):
-        replied.text, replied.reasoning = "", replied.reasoning + thought
-    return found, "reasoning"
 
 
 def _fit(call: pb.Call, tool: Tool, arguments: dict[str, Any]) -> list[str]:

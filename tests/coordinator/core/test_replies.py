@@ -188,10 +188,10 @@ def test_an_error_is_seen_however_it_is_framed(error, transient):
 
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_completion_that_is_not_streamed_is_a_reply(indent):
-    made = [{"id": "a", "function": {"name": "f", "arguments": "{}"}}] * 2
+    made = [{"id": id, "function": {"name": "f", "arguments": "{}"}} for id in "ab"]
     choice = {"message": {"content": "a", "tool_calls": made}, "finish_reason": "tool_calls"}
     reply = decode(json.dumps({"choices": [choice]}, indent=indent).encode())
-    assert (str(reply.text), calls(reply)) == ("a", [("a", "f", "{}")] * 2)
+    assert (str(reply.text), calls(reply)) == ("a", [("a", "f", "{}"), ("b", "f", "{}")])
 
 
 def test_a_closing_message_that_repeats_the_deltas_adds_nothing():

@@ -73,6 +73,8 @@ def read_block(text: str, start: int) -> Block:
     reader.cursor.match(_STRAY_CLOSING)
     reader.cursor.match(_END_OF_TURN)
     block.end = reader.cursor.at
+    if faulty := next((call for call in block.calls if call.fault), None):
+        faulty.markup = text[start : block.end]
     return block
 
 

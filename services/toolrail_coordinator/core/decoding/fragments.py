@@ -30,6 +30,8 @@ class WrittenCall:
     repairs: dict[str, None] = field(default_factory=dict)
     fault: str = ""
     """Why it cannot run whatever its arguments are, in a sentence for the model."""
+    markup: str = ""
+    """The text that it was found in, if that had a fault."""
     is_cut_off: bool = False
     names: tuple[str, ...] = ()
     """The pieces that its name was joined from, if there were several."""
@@ -105,9 +107,9 @@ class Assembly:
 
     def _for_name(self, index: Index, id: str, name: str, arguments: str) -> _Draft:
         draft = self._find(index, id)
-        if draft is None:  # some servers count fragments, not calls
+        if draft is None:  # some servers count fragments, not calls, or send a call again
             draft = self._by_id.get(id)
-            if draft and _goes_on(draft, name, arguments):
+            if draft and (_goes_on(draft, name, arguments) or _repeats(draft, name, arguments)):
                 return _repaired(draft, _OTHER_INDEX)
         elif id and draft.call.id and id != draft.call.id:
             if _goes_on(draft, name, arguments):
@@ -177,6 +179,10 @@ def _goes_on(draft: _Draft, name: str, arguments: str) -> bool:
     if name != draft.call.name or arguments.lstrip().startswith('{"'):
         return False
     return bool(arguments) and draft.is_open()
+
+
+def _repeats(draft: _Draft, name: str, arguments: str) -> bool:
+    return bool(arguments) and name == draft.call.name and arguments == draft.call.arguments
 
 
 def _opens_object(arguments: str) -> bool:

@@ -95,6 +95,7 @@ def _holds_calls(block: Block, text: str, tools: Collection[str]) -> bool:
         return _is_known(block, tools) or all(_is_likely(call, tools) for call in block.calls)
     if _is_known(block, tools) and text[-_NEARBY:].rstrip().endswith(("]", "}", ")")):
         block.end = len(text)  # it has no closing tag to say where else it ends
+        block.calls[-1].markup = text[block.start :]
     return _is_known(block, tools) and block.end == len(text)
 
 

@@ -50,8 +50,10 @@ def end_of_quotation(text: str, opening: re.Match[str]) -> int:
 
 
 def split_thinking(text: str) -> tuple[str, int]:
-    """The last of the thoughts in tags that open a text, and where the rest begins."""
+    """The last of the thoughts that open a text, and where the rest begins."""
     thought, at = "", 0
+    if text.rstrip().endswith(END_OF_THINKING) and not _THINKING.match(text):
+        return text.rpartition(END_OF_THINKING)[0], len(text)
     while opening := _THINKING.match(text, at):
         closing = _THINKING_TAGS[opening[1]]
         if (found := text.find(closing, opening.end())) < 0:

@@ -40,6 +40,11 @@ def calls_in_text(
     return "\n".join(filter(None, words)), _calls(passages, closing_words)
 
 
+def has_calls(text: str) -> bool:
+    """As far as one can tell without knowing the tools."""
+    return not all(map(_is_mention, find_passages(text, ())))
+
+
 def calls_ending(thought: str, tools: Collection[str]) -> list[WrittenCall]:
     """The calls with which a thought ends. Earlier ones were drafts."""
     last = find_passages(thought, tools)[-1:]

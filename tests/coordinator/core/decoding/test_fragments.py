@@ -29,6 +29,7 @@ STREAMS = {
     "blank, then another tool": ([(_, _, LIST, ""), (_, _, GET, A)], [ALERTS, weather("A")]),
     "a whole call sent twice": ([(0, "a", GET, A), (0, "a", GET, A)], [weather("A")]),
     "sent twice with nothing to tell by": ([(_, _, GET, A), (_, _, GET, A)], [weather("A")]),
+    "sent twice under one id": ([(0, "a", GET, A), (1, "a", GET, A)], [weather("A")]),
     "the same call made twice": ([(0, "a", GET, A), (1, "b", GET, A)], [weather("A")] * 2),
     "two objects under one id": ([(0, "a", GET, A), (0, "a", GET, B)], [INVALID]),
     "one id, one index, two tools": (

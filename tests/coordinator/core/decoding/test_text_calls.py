@@ -214,7 +214,7 @@ def test_a_parsed_call_that_the_text_echoes_runs_once(text, expected):
     assert len({call.id for call in reply.calls}) == len(expected)
 
 
-@pytest.mark.parametrize("in_tags", [False, True])
+@pytest.mark.parametrize("form", ["", "<think>%s</think>", "%s</think>\n"])
 @pytest.mark.parametrize(
     ("thought", "reason", "expected"),
     [
@@ -224,14 +224,33 @@ def test_a_parsed_call_that_the_text_echoes_runs_once(text, expected):
         (CALL, "length", []),
     ],
 )
-def test_a_thought_is_a_call_only_if_the_reply_ends_with_it(thought, reason, expected, in_tags):
-    chunk = delta(content=f"<think>{thought}</think>") if in_tags else delta(reasoning=thought)
+def test_a_thought_is_a_call_only_if_the_reply_ends_with_it(thought, reason, expected, form):
+    chunk = delta(content=form % thought) if form else delta(reasoning=thought)
     assert verdicts(replied(chunk, finish(reason))) == expected
 
 
 def test_a_draft_in_the_reasoning_does_not_run_beside_a_parsed_call():
     reply = replied(delta(reasoning=CALL), fragment(name="list_alerts"), finish())
     assert verdicts(reply) == [ALERTS]
+
+
+@pytest.mark.parametrize(
+    ("character", "expected"), [("\ud83c", INVALID), ("\ufffd", note("\ufffd"))], ids=ascii
+)
+def test_a_call_never_runs_with_a_character_that_we_replaced(character, expected):
+    assert verdicts(said(qwen("save_note", text=character))) == [expected]
+
+
+@pytest.mark.parametrize(
+    "markup", ['<tool_call>{"name": oops}</tool_call>', "[get_weather(city=x)]"]
+)
+def test_unreadable_markup_stays_in_the_log(markup):
+    reply = said(f"Looking.\n{markup}")
+    assert (reply.text, reply.calls[0].raw_arguments) == ("Looking.", markup)
+
+
+def test_a_stream_that_just_ends_inside_markup_is_a_truncated_call():
+    assert verdicts(replied(delta(content=CALL[:-20]))) == [TRUNCATED]
 
 
 def test_an_agent_with_no_tools_has_no_calls_in_its_text():
