@@ -2,7 +2,6 @@
 
 import functools
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -11,6 +10,7 @@ import jsonschema_rs
 from jsonschema_rs import ValidationError
 from jsonschema_rs import ValidationErrorKind as Kind
 
+from toolrail.faults import branches_of, causes_of
 from toolrail_coordinator.core.decoding.conversions import convert
 from toolrail_coordinator.core.decoding.values import fraction, not_finite, write
 
@@ -59,7 +59,7 @@ class Schema:
         return Fit(value, repairs, self._faults(value))
 
     def _faults(self, value: Any) -> str:
-        found = (each for error in self.validator.iter_errors(value) for each in _causes(error))
+        found = (each for error in self.validator.iter_errors(value) for each in causes_of(error))
         errors = list(islice(found, _MOST_FAULTS + 1))
         sentences = list(dict.fromkeys(map(_sentence, errors[:_MOST_FAULTS])))
         if len(errors) > _MOST_FAULTS:
@@ -76,33 +76,13 @@ def _double(text: str) -> float:
     return float(fraction(text))
 
 
-def _causes(error: ValidationError) -> Iterator[ValidationError]:
-    """For a union, the faults under the one branch that is of the value's type, if there is one."""
-    if branches := _branches(error):
-        near = [each for each in branches if not any(_is_wrong_type(e, error) for e in each)]
-        if len(near) == 1:
-            for each in near[0]:
-                yield from _causes(each)
-            return
-    yield error
-
-
-def _branches(error: ValidationError) -> list[list[ValidationError]]:
-    kind = error.kind
-    return kind.context if isinstance(kind, Kind.AnyOf | Kind.OneOfNotValid) else []
-
-
-def _is_wrong_type(error: ValidationError, union: ValidationError) -> bool:
-    return isinstance(error.kind, Kind.Type) and error.instance_path == union.instance_path
-
-
 def _is_undeclared_at_root(error: ValidationError) -> bool:
     is_undeclared = isinstance(error.kind, Kind.AdditionalProperties | Kind.UnevaluatedProperties)
     return is_undeclared and not error.instance_path
 
 
 def _sentence(error: ValidationError) -> str:
-    if branches := _branches(error):
+    if branches := branches_of(error):
         reasons = dict.fromkeys(_clause(branch[0]) for branch in branches[:5] if branch)
         return f"No allowed form fits: {'; or '.join(reasons)}."
     return f"{_clause(error)}."

@@ -1,11 +1,13 @@
 """Checking a result against its tool's declared output."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from jsonschema_rs import ValidationError, ValidationErrorKind, validator_for
+from jsonschema_rs import ValidationError, validator_for
+
+from toolrail.faults import causes_of
 
 _MOST_FAULTS = 10
 _LONGEST_FAULT = 300
@@ -49,25 +51,14 @@ class Output:
             return None
         # The validator gathers every fault before it gives one: a second's work for a megabyte.
         errors = self._first_error(value) if is_large else self._validator.iter_errors(value)
-        return "; ".join(map(_describe, islice(_precise(errors), _MOST_FAULTS)))
+        causes = (each for error in errors for each in causes_of(error))
+        return "; ".join(map(_describe, islice(causes, _MOST_FAULTS)))
 
     def _first_error(self, value: Any) -> Iterator[ValidationError]:
         try:
             self._validator.validate(value)
         except ValidationError as error:
             yield error
-
-
-def _precise(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:
-    """Where only one branch of a union has the value's type, its faults say more."""
-    for error in errors:
-        branches = error.kind.context if isinstance(error.kind, ValidationErrorKind.AnyOf) else []
-        near = [each for each in branches if not any(_is_mistyped(e, error) for e in each)]
-        yield from _precise(near[0]) if len(near) == 1 else [error]
-
-
-def _is_mistyped(error: ValidationError, union: ValidationError) -> bool:
-    return error.kind.name == "type" and error.instance_path == union.instance_path
 
 
 def _describe(error: ValidationError) -> str:
