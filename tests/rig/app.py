@@ -74,6 +74,14 @@ async def repeat(text: str, times: int) -> str:
     return text * times
 
 
+async def total(value: object) -> dict[str, int]:
+    return {"total": value}
+
+
+read_total = tool(name="read_total", effect="read")(total)
+write_total = tool(name="write_total", effect="write")(total)
+
+
 @resource
 async def opened_in():
     yield os.getpid(), asyncio.get_running_loop()

@@ -21,6 +21,8 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
+from tests.rig.model import call
+from tests.rig.observing import errors, run_step
 from toolrail import tool
 from toolrail.errors import DefinitionError
 from toolrail.v1.event_pb2 import ENDING_INVALID_OUTPUT, ENDING_RETURNED
@@ -286,6 +288,15 @@ def test_a_given_schema_holds_in_full():
     assert outcome(Any, {"id": "A17"}, output=schema).ending == ENDING_RETURNED
     cause = outcome(Any, {"id": "B42", "extra": 1}, output=schema).cause
     assert 'id: the value does not match "^A"' in cause and "'extra' was unexpected" in cause
+
+
+async def test_the_model_is_told_in_both_lanes_and_that_a_write_did_run(client):
+    calls = [call(name, value=v) for name in ("read_total", "write_total") for v in (1, "hunter2")]
+    run = await run_step(client, *calls)
+    assert errors(run) == [None, "invalid_output", None, "invalid_output"]
+    read, write = run.calls[1].message, run.calls[3].message
+    assert "total: the value is not of type" in read and "hunter2" not in read + write
+    assert "It did run" in write and "It did run" not in read
 
 
 BAD_TYPE = "Annotated[int, Field(json_schema_extra={'type': 'whole'})]"
