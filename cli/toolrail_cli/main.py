@@ -5,7 +5,7 @@ import sys
 import typer
 
 from toolrail.errors import ToolrailError
-from toolrail_cli.commands import calls, models, private, services, sessions
+from toolrail_cli.commands import calls, lint, models, private, services, sessions
 
 
 def _group(description: str) -> typer.Typer:
@@ -23,6 +23,7 @@ for _command in (
     private.demo,
     private.run,
     private.dev,
+    lint.lint,
     services.coordinator,
     services.worker,
     services.migrate,

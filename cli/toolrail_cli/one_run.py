@@ -11,8 +11,9 @@ from toolrail.v1.catalog_pb2 import App
 from toolrail.views import RunStatus
 from toolrail_cli import documents
 from toolrail_cli.deciding import decide
+from toolrail_cli.inspecting import inspect_app
 from toolrail_cli.narration import Narrator, print_memory
-from toolrail_cli.stack.whole import Plan, Servers, inspect_app, start_servers, start_services
+from toolrail_cli.stack.whole import Plan, Servers, start_servers, start_services
 from toolrail_cli.startup import run_service
 from toolrail_cli.terminal import command_line, err, out, print_json
 

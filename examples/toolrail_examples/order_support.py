@@ -14,9 +14,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from toolrail import Agent, Context, ToolError, resource, tool
+from toolrail import Agent, Approval, Context, ToolError, resource, tool
 
-MOST_REFUNDED_IN_A_SESSION = Decimal(150)
+MOST_REFUNDED_WITHOUT_APPROVAL = Decimal(100)  # in one session
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS orders (
@@ -66,7 +66,7 @@ class Receipt:
 
 @tool(effect="read", timeout=5)
 def get_order(ctx: Context, order_id: str) -> Order:
-    """Look up one order's status.
+    """Look up one order's status by its id. Not for refunds.
 
     Args:
         order_id: The order's id, such as C55.
@@ -79,34 +79,47 @@ def get_order(ctx: Context, order_id: str) -> Order:
 
 @tool(effect="read", timeout=5)
 def list_orders(ctx: Context) -> list[Order]:
-    """List the customer's orders."""
+    """List the customer's orders. Use only if no order id was given."""
     return orders_of_customer(ctx)
+
+
+def may_refund(ctx: Context, order_id: str, amount: float) -> Approval | None:
+    """Large refunds wait for a person, who is never asked about one that breaks the rules."""
+    order, dollars = find_order(ctx, order_id), Decimal(str(amount))
+    check_refund(order, dollars)
+    if refunded_in_session(ctx) + dollars > MOST_REFUNDED_WITHOUT_APPROVAL:
+        return Approval(f"Refund {dollars:.2f} dollars for order {order_id} ({order.item}).")
+    return None
 
 
 # The key keeps two refunds of one order from overlapping, on any workers. The refund's id is the
 # idempotency key, so an attempt that was interrupted can safely be made again.
-@tool(effect="write", key="order:{order_id}", idempotent=True, timeout=10)
+@tool(effect="write", key="order:{order_id}", idempotent=True, check=may_refund, timeout=10)
 def refund_order(ctx: Context, order_id: str, amount: Annotated[float, Field(gt=0)]) -> Receipt:
-    """Refund money for an order.
+    """Refund money for an order. Use only if the customer asks for a refund.
 
     Args:
         order_id: The order's id, such as C55.
         amount: The amount in dollars.
     """
     db, dollars = ctx.resource(database), Decimal(str(amount))
-    in_session = Decimal(ctx.memory.get("refunded", 0)) + dollars
     if not db.execute("SELECT 1 FROM refunds WHERE id = ?", [ctx.idempotency_key]).fetchone():
-        check_refund(find_order(ctx, order_id), dollars, in_session)
+        # Again, now that the key is held: another refund may have landed since the check.
+        check_refund(find_order(ctx, order_id), dollars)
         with db:
             db.execute(
                 "INSERT INTO refunds VALUES (?, ?, ?)",
                 [ctx.idempotency_key, order_id, int(dollars * 100)],
             )
-    ctx.memory["refunded"] = str(in_session)
+    ctx.memory["refunded"] = str(refunded_in_session(ctx) + dollars)
     return Receipt(order_id, round(dollars, 2))
 
 
-def check_refund(order: Order, dollars: Decimal, in_session: Decimal) -> None:
+def refunded_in_session(ctx: Context) -> Decimal:
+    return Decimal(ctx.memory.get("refunded", 0))
+
+
+def check_refund(order: Order, dollars: Decimal) -> None:
     """The shop's rules. Each message tells the model what it can say or do instead."""
     if order.status == "cancelled":
         raise ToolError("never_charged", "Nothing was refunded. A cancelled order is not charged.")
@@ -117,12 +130,6 @@ def check_refund(order: Order, dollars: Decimal, in_session: Decimal) -> None:
         )
     if dollars != round(dollars, 2):
         raise ToolError("not_whole_cents", "Nothing was refunded. Use at most two decimals.")
-    if in_session > MOST_REFUNDED_IN_A_SESSION:
-        raise ToolError(
-            "needs_a_person",
-            f"Nothing was refunded. Refunds over {MOST_REFUNDED_IN_A_SESSION} dollars in one "
-            "conversation go through the support team.",
-        )
 
 
 def find_order(ctx: Context, order_id: str) -> Order:

@@ -110,7 +110,9 @@ class Nursery:
 
 
 @asynccontextmanager
-async def open_nursery(target: str, memory_limit: int) -> AsyncIterator[Nursery]:
+async def open_nursery(
+    target: str, memory_limit: int, *, stdout: int | None = None
+) -> AsyncIterator[Nursery]:
     """Import the app in a process of its own, or raise DefinitionError."""
     commands, their_commands = socket.socketpair()
     events, their_events = socket.socketpair()
@@ -120,6 +122,7 @@ async def open_nursery(target: str, memory_limit: int) -> AsyncIterator[Nursery]
         process = subprocess.Popen(
             [*module, target, *map(str, fds), str(memory_limit)],
             stdin=subprocess.DEVNULL,
+            stdout=stdout,
             env={
                 name: value for name, value in os.environ.items() if not _CREDENTIAL.fullmatch(name)
             },

@@ -4,7 +4,8 @@ import os
 import shlex
 
 from toolrail.v1.catalog_pb2 import App
-from toolrail_cli.stack.whole import Plan, Servers, inspect_app, start_servers, start_services
+from toolrail_cli.inspecting import inspect_app
+from toolrail_cli.stack.whole import Plan, Servers, start_servers, start_services
 from toolrail_cli.startup import run_service
 from toolrail_cli.terminal import out
 from toolrail_coordinator.api.server import check_port

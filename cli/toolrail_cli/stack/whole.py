@@ -16,7 +16,6 @@ from toolrail.connection import checked_key
 from toolrail.errors import SetupError
 from toolrail.lifetime import background
 from toolrail.transport import Mailbox
-from toolrail.v1.catalog_pb2 import App
 from toolrail_cli.stack.children import Child, child
 from toolrail_cli.stack.data_dir import DataDir
 from toolrail_cli.stack.local_model import local_model
@@ -26,7 +25,6 @@ from toolrail_coordinator.api.server import serve
 from toolrail_coordinator.coordinator import Coordinator, open_coordinator
 from toolrail_coordinator.settings import DEFAULT_TENANT, ModelSettings, Settings, named_models
 from toolrail_coordinator.store import schema
-from toolrail_worker.processes import open_nursery
 from toolrail_worker.publisher import id_prefix
 
 _LOCAL_STALL_SECONDS = 900  # a CPU reads a long prompt slowly, and one request at a time
@@ -50,18 +48,6 @@ class Servers:
     data: DataDir
     settings: Settings
     children: list[Child]
-
-
-def inspect_app(target: str) -> App:
-    """Import the app once before anything slow, so that a mistake in it is reported at once."""
-    if sys.platform != "linux":
-        raise SetupError("The private stack needs Linux. Run it in a container or under WSL.")
-
-    async def inspect() -> App:
-        async with open_nursery(target, sys.maxsize) as nursery:
-            return nursery.app
-
-    return asyncio.run(inspect())
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from toolrail.payloads import to_json
 
 # xgrammar gets these wrong or cannot compile them: its length limits forbid quotes and newlines,
 # and it anchors patterns. The model reads them in the description instead.
-_UNSAFE = (
+UNSAFE = (
     "minLength",
     "maxLength",
     "pattern",
@@ -42,7 +42,7 @@ def _loosen(schema: Any, *, is_root: bool = False) -> Any:
             loose[keyword] = str(value).replace("/oneOf/", "/anyOf/")
         elif keyword in _SCHEMA_MAPS and isinstance(value, dict):
             loose[keyword] = {name: _loosen(each) for name, each in value.items()}
-        elif keyword not in _UNSAFE:
+        elif keyword not in UNSAFE:
             loose[keyword] = _loosen(value) if keyword in _SCHEMAS else value
     if "oneOf" in loose and "anyOf" not in loose:  # loosened branches may no longer be exclusive
         loose["anyOf"] = loose.pop("oneOf")
@@ -51,6 +51,6 @@ def _loosen(schema: Any, *, is_root: bool = False) -> Any:
     is_declared = "additionalProperties" in schema or schema.get("properties")
     if (is_object and not is_declared and not is_root) or "patternProperties" in schema:
         loose["additionalProperties"] = True
-    if rules := ", ".join(f"{k}: {to_json(schema[k])}" for k in _UNSAFE if k in schema):
+    if rules := ", ".join(f"{k}: {to_json(schema[k])}" for k in UNSAFE if k in schema):
         loose["description"] = f"{schema.get('description', '')} ({rules})".lstrip()
     return loose

@@ -1,0 +1,1 @@
+"""What in an app's tools would make a model choose or call them wrongly."""
