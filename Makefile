@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-sglang test-deployment lint protos stubs chaos bench bench-models constraints
+.PHONY: demo test test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
 
 demo: $(INSTALLED)
 	@$(BIN)/toolrail demo
@@ -36,6 +36,9 @@ bench: $(INSTALLED)
 	benchmarks/run.sh $(ARGS)
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.reactions
+
+bench-bfcl: $(INSTALLED)
+	$(BIN)/python -m benchmarks.bfcl $(ARGS)
 
 bench-models: $(INSTALLED)
 	scripts/with-sglang.sh benchmarks.serving $(ARGS)

@@ -1,0 +1,1 @@
+"""Benchmarks on the Berkeley Function Calling Leaderboard's single-turn sets."""
