@@ -43,6 +43,17 @@ def request(model, path, body=None, *, key=None):
         connection.close()
 
 
+def turn(question, order, result):
+    function = {"name": "get_order", "arguments": json.dumps({"id": order})}
+    call = {"id": order, "type": "function", "function": function}
+    return [
+        {"role": "user", "content": question},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": order, "content": result},
+        {"role": "assistant", "content": "Done."},
+    ]
+
+
 def test_the_server_is_private(model):
     chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
     assert request(model, "/v1/chat/completions", chat, key="wrong")[0].status == 401
@@ -61,16 +72,6 @@ def test_the_context_is_no_larger_than_the_models(model):
 
 
 def test_the_prompt_shows_tools_calls_and_results_and_only_grows(model):
-    def turn(question, order, result):
-        function = {"name": "get_order", "arguments": json.dumps({"id": order})}
-        call = {"id": order, "type": "function", "function": function}
-        return [
-            {"role": "user", "content": question},
-            {"role": "assistant", "content": None, "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": order, "content": result},
-            {"role": "assistant", "content": "Done."},
-        ]
-
     function = {"name": "get_order", "description": "Finds it.", "parameters": {"type": "object"}}
     tools = [{"type": "function", "function": function}]
     messages = [
@@ -87,6 +88,24 @@ def test_the_prompt_shows_tools_calls_and_results_and_only_grows(model):
     assert "Finds it." in prompt
     assert '<tool_call>[{"name": "get_order", "arguments": {"id": "B"}}]</tool_call>' in prompt
     assert "And B?" in prompt.split('{"error":"not_found","message":"Check it."}')[1]
+
+
+@pytest.mark.parametrize(
+    ("code", "asked"),
+    [
+        ("invalid_arguments", "write the corrected"),
+        ("unknown_tool", "write the corrected"),
+        ("not_found", "tell the user"),
+    ],
+)
+def test_only_a_call_that_was_written_wrongly_is_asked_for_again(model, code, asked):
+    def last_request(messages):
+        prompt = request(model, "/apply-template", {"messages": messages})[1]["prompt"]
+        return prompt.rpartition("Results:")[2]
+
+    failed = turn("Where is A?", "A", f'{{"error":"{code}","message":"No."}}')[:3]
+    assert asked in last_request(failed)
+    assert "tell the user" in last_request(failed + turn("", "B", "shipped")[1:3])
 
 
 def test_the_users_file_is_served_under_its_own_name_without_our_template(gguf, tmp_path):
