@@ -72,15 +72,11 @@ async def test_only_an_interruption_withdraws_a_pending_call(fleet, client):
     assert not fleet.journal(session=run.session_id)
 
 
-async def test_joining_input_brings_its_context_and_must_be_the_same_users(fleet, client):
+async def test_joining_input_brings_its_context(fleet, client):
     run = await client.start(
         "agent", script(text="First.", until="context"), user="ann", context={"old": "1"}
     )
     same = {"session_id": run.session_id}
-    assert (
-        await refusal(client.start("agent", "x", user="bo", **same))
-    ).status == "PERMISSION_DENIED"
-    assert (await refusal(client.start("brief", "x", **same))).status == "INVALID_ARGUMENT"
     again = script([call("describe_shared")])
     done = await client.run("agent", again, context={"new": "22"}, interrupt=True, **same)
     assert json.loads(done.calls[0].result)["values"] == {"new": 2}

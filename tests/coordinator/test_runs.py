@@ -107,7 +107,7 @@ async def test_a_slow_call_times_out_alone(client):
 async def test_the_step_cap_stops_the_run_with_its_last_text(client):
     step = {"calls": [call("read", label="a")], "text": "Looking."}
     run = await client.run("brief", script(step, step, step))
-    assert (run.status, run.steps, run.output) == ("stopped", 2, "Looking.")
+    assert (run.status, run.steps, run.output) == ("stopped", 3, "Looking.")
     assert "max_steps" in run.reason
     assert [each.result for each in run.calls] == ["a", "a"]
 

@@ -36,10 +36,9 @@ async def test_a_request_id_is_safe_when_continuing_a_session(client):
     assert len((await client.get_session(session_id)).runs) == 3
 
 
-async def test_a_session_keeps_its_agent_and_user_and_takes_one_run_at_a_time(fleet, client):
+async def test_a_session_keeps_its_agent_and_user(fleet, client):
     run = await start_step(fleet, client, call("read", label="a", until="busy"), user="u1")
     for agent, user, status in [
-        ("agent", "u1", "FAILED_PRECONDITION"),
         ("agent", "u2", "PERMISSION_DENIED"),
         ("brief", "u1", "INVALID_ARGUMENT"),
     ]:

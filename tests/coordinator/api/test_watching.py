@@ -53,7 +53,7 @@ async def test_a_follower_stays_for_later_runs(client, other_client):
 
 
 async def test_watchers_that_do_not_read_hold_up_nothing_and_queue_nothing(fleet, client):
-    steps = [[call("repeat", text="x", times=2**20)]] * 12
+    steps = [[call("repeat", text="x", times=2**20 + n)] for n in range(12)]
     run = await client.start(
         "agent", script({"calls": steps[0], "until": "idle"}, *steps, text="ok")
     )

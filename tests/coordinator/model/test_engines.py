@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from tests.coordinator.core.sessions import started
 from tests.rig.fleet import free_port, open_fleet
 from tests.rig.model import call, script, scripted_model
 from tests.rig.observing import errors, refusal, results
 from toolrail.errors import SetupError
-from toolrail.v1.catalog_pb2 import Agent
 from toolrail_coordinator.model.client import ModelClient
 from toolrail_coordinator.settings import ModelSettings
 
@@ -94,7 +94,7 @@ async def test_a_grammar_that_will_not_compile_is_dropped_for_the_session(fleet,
 async def test_the_fallback_takes_a_step_that_the_model_fails_twice(fleet, client):
     run = await client.run("engine", script({"calls": STEP, "faults": [503, 503]}))
     assert results(run) == ["HI"]
-    assert [len(each["messages"]) for each in sent(fleet.sglang, run)] == [1, 1, 3]
+    assert [len(each["messages"]) for each in sent(fleet.sglang, run)] == [2, 2, 4]
     assert all("cache_salt" not in each for each in sent(fleet.model, run))
     assert "Authorization" not in fleet.model.headers[run.session_id][0]
     assert not (await client.replay(run.session_id)).divergence
@@ -135,5 +135,5 @@ async def test_an_engine_is_known_only_once_it_is_ready_and_despite_an_odd_card(
         server.refuses_with = None
         await model.connect()
         await model.close()
-    a, b = (json.loads(model.settings_for(Agent(), each, is_under_way=False)) for each in "ab")
+    a, b = (json.loads(model.settings_for(started().session, each)) for each in "ab")
     assert a["max_tokens"] == 4096 and a["cache_salt"] != b["cache_salt"]

@@ -92,7 +92,7 @@ async def test_a_session_is_not_released_while_its_inbox_has_something_new(datab
     assert (await other.post("t", log.lease.session_id, command)).owner == "me"
     async with background(writer.run()):
         assert not await log.release()
-        assert [each.cancel_requested for each in await log.read_inbox(database)] == [
+        assert [each.cancel_requested for each, _ in await log.read_inbox(database)] == [
             command.cancel_requested
         ]
         assert await log.release()
