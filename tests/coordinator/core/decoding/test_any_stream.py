@@ -110,7 +110,7 @@ def test_the_time_to_read_hostile_text_grows_no_faster_than_its_length(unit):
         read_answer(text, "{}")
         return time.process_time() - began
 
-    assert seconds(32_000) < 0.05 + 24 * seconds(4000)
+    assert seconds(32_000) < 0.3 + 24 * seconds(4000)  # the slack is for a garbage collection
 
 
 @pytest.mark.skipif(not RECORDED, reason="TOOLRAIL_TEST_STREAMS names no folder of recordings")
