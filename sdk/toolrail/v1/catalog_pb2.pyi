@@ -31,6 +31,12 @@ class _BuiltInEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTy
     """It gives the final answer."""
     BUILT_IN_ASK_USER: _BuiltIn.ValueType  # 2
     """It puts a question to a person."""
+    BUILT_IN_READ_RESULT: _BuiltIn.ValueType  # 3
+    """It pages through, searches or selects from the results that the model no longer sees whole."""
+    BUILT_IN_SEARCH_TOOLS: _BuiltIn.ValueType  # 4
+    """It brings more of the agent's tools into view."""
+    BUILT_IN_SUB_AGENT: _BuiltIn.ValueType  # 5
+    """It runs the agent by the same name, in a child session."""
 
 class BuiltIn(_BuiltIn, metaclass=_BuiltInEnumTypeWrapper):
     """The tools that need no worker."""
@@ -41,6 +47,12 @@ BUILT_IN_FINISH: BuiltIn.ValueType  # 1
 """It gives the final answer."""
 BUILT_IN_ASK_USER: BuiltIn.ValueType  # 2
 """It puts a question to a person."""
+BUILT_IN_READ_RESULT: BuiltIn.ValueType  # 3
+"""It pages through, searches or selects from the results that the model no longer sees whole."""
+BUILT_IN_SEARCH_TOOLS: BuiltIn.ValueType  # 4
+"""It brings more of the agent's tools into view."""
+BUILT_IN_SUB_AGENT: BuiltIn.ValueType  # 5
+"""It runs the agent by the same name, in a child session."""
 global___BuiltIn = BuiltIn
 
 class _Effect:
@@ -123,6 +135,11 @@ class Agent(google.protobuf.message.Message):
     FINISH_TOOL_FIELD_NUMBER: builtins.int
     ASK_USER_FIELD_NUMBER: builtins.int
     ADVICE_FIELD_NUMBER: builtins.int
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    MAX_DEPTH_FIELD_NUMBER: builtins.int
+    MAX_RESULT_TOKENS_FIELD_NUMBER: builtins.int
+    MAX_TOOLS_SHOWN_FIELD_NUMBER: builtins.int
+    CHECK_ANSWER_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Unique in the tenant's catalog."""
     instructions: builtins.str
@@ -161,9 +178,19 @@ class Agent(google.protobuf.message.Message):
     """Whether the model gets the `ask_user` tool."""
     advice: builtins.bool
     """Whether the coordinator adds its advice on failures and empty results to the instructions."""
+    description: builtins.str
+    """What an agent that has it as a tool is told about it."""
+    max_depth: builtins.int
+    """How many levels of sub-agents may run below it."""
+    max_result_tokens: builtins.int
+    """The most tokens of one result that the model sees at once; 0 leaves it to the coordinator."""
+    max_tools_shown: builtins.int
+    """With more tools than this, the model sees the most relevant; 0 for no limit."""
+    check_answer: builtins.bool
+    """Whether a second request compares the final answer with the results."""
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The names of its tools, which may belong to other apps."""
+        """The names of its tools and sub-agents, of any app. "github.*" is a whole namespace."""
 
     def __init__(
         self,
@@ -188,9 +215,14 @@ class Agent(google.protobuf.message.Message):
         finish_tool: builtins.bool | None = ...,
         ask_user: builtins.bool | None = ...,
         advice: builtins.bool | None = ...,
+        description: builtins.str | None = ...,
+        max_depth: builtins.int | None = ...,
+        max_result_tokens: builtins.int | None = ...,
+        max_tools_shown: builtins.int | None = ...,
+        check_answer: builtins.bool | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_temperature", b"_temperature", "temperature", b"temperature"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_temperature", b"_temperature", "advice", b"advice", "ask_user", b"ask_user", "fallback_model", b"fallback_model", "finish_tool", b"finish_tool", "instructions", b"instructions", "max_calls", b"max_calls", "max_failed_steps", b"max_failed_steps", "max_parallel_calls", b"max_parallel_calls", "max_repeats", b"max_repeats", "max_run_tokens", b"max_run_tokens", "max_seconds", b"max_seconds", "max_steps", b"max_steps", "max_tokens", b"max_tokens", "model", b"model", "name", b"name", "output", b"output", "output_validator", b"output_validator", "temperature", b"temperature", "tool_choice", b"tool_choice", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_temperature", b"_temperature", "advice", b"advice", "ask_user", b"ask_user", "check_answer", b"check_answer", "description", b"description", "fallback_model", b"fallback_model", "finish_tool", b"finish_tool", "instructions", b"instructions", "max_calls", b"max_calls", "max_depth", b"max_depth", "max_failed_steps", b"max_failed_steps", "max_parallel_calls", b"max_parallel_calls", "max_repeats", b"max_repeats", "max_result_tokens", b"max_result_tokens", "max_run_tokens", b"max_run_tokens", "max_seconds", b"max_seconds", "max_steps", b"max_steps", "max_tokens", b"max_tokens", "max_tools_shown", b"max_tools_shown", "model", b"model", "name", b"name", "output", b"output", "output_validator", b"output_validator", "temperature", b"temperature", "tool_choice", b"tool_choice", "tools", b"tools"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_temperature", b"_temperature"]) -> typing.Literal["temperature"] | None: ...
 
 global___Agent = Agent
@@ -226,6 +258,7 @@ class Tool(google.protobuf.message.Message):
     ERRORS_FIELD_NUMBER: builtins.int
     EFFECT_IS_ASSUMED_FIELD_NUMBER: builtins.int
     BUILT_IN_FIELD_NUMBER: builtins.int
+    BY_REFERENCE_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Unique in the tenant's catalog."""
     description: builtins.str
@@ -282,6 +315,10 @@ class Tool(google.protobuf.message.Message):
     def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DocumentedError]:
         """The failures that it documents."""
 
+    @property
+    def by_reference(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The parameters that also take a reference to a result or to working memory."""
+
     def __init__(
         self,
         *,
@@ -310,8 +347,9 @@ class Tool(google.protobuf.message.Message):
         errors: collections.abc.Iterable[global___DocumentedError] | None = ...,
         effect_is_assumed: builtins.bool | None = ...,
         built_in: global___BuiltIn.ValueType | None = ...,
+        by_reference: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_seconds", b"approval_seconds", "breaker_failures", b"breaker_failures", "breaker_seconds", b"breaker_seconds", "built_in", b"built_in", "concurrency", b"concurrency", "contract", b"contract", "description", b"description", "effect", b"effect", "effect_is_assumed", b"effect_is_assumed", "ends_run", b"ends_run", "errors", b"errors", "examples", b"examples", "has_check", b"has_check", "idempotent", b"idempotent", "isolated", b"isolated", "keys", b"keys", "name", b"name", "output", b"output", "parameters", b"parameters", "polled", b"polled", "queue", b"queue", "rate", b"rate", "retries", b"retries", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_seconds", b"approval_seconds", "breaker_failures", b"breaker_failures", "breaker_seconds", b"breaker_seconds", "built_in", b"built_in", "by_reference", b"by_reference", "concurrency", b"concurrency", "contract", b"contract", "description", b"description", "effect", b"effect", "effect_is_assumed", b"effect_is_assumed", "ends_run", b"ends_run", "errors", b"errors", "examples", b"examples", "has_check", b"has_check", "idempotent", b"idempotent", "isolated", b"isolated", "keys", b"keys", "name", b"name", "output", b"output", "parameters", b"parameters", "polled", b"polled", "queue", b"queue", "rate", b"rate", "retries", b"retries", "timeout_seconds", b"timeout_seconds"]) -> None: ...
 
 global___Tool = Tool
 

@@ -28,6 +28,7 @@ class SessionSummary(google.protobuf.message.Message):
     EVENTS_FIELD_NUMBER: builtins.int
     CREATE_TIME_FIELD_NUMBER: builtins.int
     UPDATE_TIME_FIELD_NUMBER: builtins.int
+    PARENT_ID_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The session's id."""
     agent: builtins.str
@@ -38,6 +39,8 @@ class SessionSummary(google.protobuf.message.Message):
     """Where its latest run stands."""
     events: builtins.int
     """The number of its last event."""
+    parent_id: builtins.str
+    """For a sub-agent's session, the id of its parent."""
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When it started."""
@@ -56,9 +59,10 @@ class SessionSummary(google.protobuf.message.Message):
         events: builtins.int | None = ...,
         create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         update_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        parent_id: builtins.str | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "update_time", b"update_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "create_time", b"create_time", "events", b"events", "id", b"id", "status", b"status", "update_time", b"update_time", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "create_time", b"create_time", "events", b"events", "id", b"id", "parent_id", b"parent_id", "status", b"status", "update_time", b"update_time", "user", b"user"]) -> None: ...
 
 global___SessionSummary = SessionSummary
 
@@ -77,6 +81,7 @@ class RunView(google.protobuf.message.Message):
     STEPS_FIELD_NUMBER: builtins.int
     CALLS_FIELD_NUMBER: builtins.int
     USAGE_FIELD_NUMBER: builtins.int
+    PENDING_BELOW_FIELD_NUMBER: builtins.int
     id: builtins.str
     """The run's id."""
     session_id: builtins.str
@@ -97,7 +102,11 @@ class RunView(google.protobuf.message.Message):
 
     @property
     def usage(self) -> toolrail.v1.event_pb2.Usage:
-        """The tokens of all its steps."""
+        """The tokens of all its requests, and those of its sub-agents that have ended."""
+
+    @property
+    def pending_below(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CallView]:
+        """The calls of its sub-agents that wait for a person."""
 
     def __init__(
         self,
@@ -111,9 +120,10 @@ class RunView(google.protobuf.message.Message):
         steps: builtins.int | None = ...,
         calls: collections.abc.Iterable[global___CallView] | None = ...,
         usage: toolrail.v1.event_pb2.Usage | None = ...,
+        pending_below: collections.abc.Iterable[global___CallView] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["calls", b"calls", "id", b"id", "input", b"input", "output", b"output", "reason", b"reason", "session_id", b"session_id", "status", b"status", "steps", b"steps", "usage", b"usage"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "id", b"id", "input", b"input", "output", b"output", "pending_below", b"pending_below", "reason", b"reason", "session_id", b"session_id", "status", b"status", "steps", b"steps", "usage", b"usage"]) -> None: ...
 
 global___RunView = RunView
 
@@ -134,12 +144,15 @@ class CallView(google.protobuf.message.Message):
     LATE_OUTCOMES_FIELD_NUMBER: builtins.int
     APPROVAL_REQUEST_FIELD_NUMBER: builtins.int
     CHECKS_FIELD_NUMBER: builtins.int
+    CHILD_SESSION_ID_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session's id."""
     ended: builtins.bool
     """Whether it has its result: `failure` if that is set, else the last attempt's `result`."""
     pending: builtins.str
     """Why it waits for a person, or its question, while it does."""
+    child_session_id: builtins.str
+    """For a sub-agent, the id of the child session."""
     @property
     def call(self) -> toolrail.v1.event_pb2.Call:
         """The call as the model made it."""
@@ -186,9 +199,10 @@ class CallView(google.protobuf.message.Message):
         late_outcomes: collections.abc.Iterable[toolrail.v1.event_pb2.Outcome] | None = ...,
         approval_request: toolrail.v1.event_pb2.ApprovalRequested | None = ...,
         checks: collections.abc.Iterable[toolrail.v1.event_pb2.Outcome] | None = ...,
+        child_session_id: builtins.str | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "call", b"call", "failure", b"failure", "resolution", b"resolution"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "attempts", b"attempts", "call", b"call", "checks", b"checks", "ended", b"ended", "failure", b"failure", "late_outcomes", b"late_outcomes", "pending", b"pending", "resolution", b"resolution", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "attempts", b"attempts", "call", b"call", "checks", b"checks", "child_session_id", b"child_session_id", "ended", b"ended", "failure", b"failure", "late_outcomes", b"late_outcomes", "pending", b"pending", "resolution", b"resolution", "session_id", b"session_id"]) -> None: ...
 
 global___CallView = CallView
 
@@ -198,6 +212,22 @@ class StartRunRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class MemoryEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str | None = ...,
+            value: builtins.str | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     AGENT_FIELD_NUMBER: builtins.int
     INPUT_FIELD_NUMBER: builtins.int
     SESSION_ID_FIELD_NUMBER: builtins.int
@@ -205,6 +235,8 @@ class StartRunRequest(google.protobuf.message.Message):
     USER_FIELD_NUMBER: builtins.int
     CONTEXT_FIELD_NUMBER: builtins.int
     INTERRUPT_FIELD_NUMBER: builtins.int
+    MEMORY_FIELD_NUMBER: builtins.int
+    TOOLS_FIELD_NUMBER: builtins.int
     agent: builtins.str
     """The agent's name."""
     input: builtins.str
@@ -219,6 +251,14 @@ class StartRunRequest(google.protobuf.message.Message):
     """Values for this run's tools, as a JSON object. The model never sees them."""
     interrupt: builtins.bool
     """If the session has a run under way: whether to cut its step short, and not wait for the next."""
+    @property
+    def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Values to put in working memory, as JSON text."""
+
+    @property
+    def tools(self) -> toolrail.v1.event_pb2.ToolNames:
+        """If set, the run may use only these of the agent's tools."""
+
     def __init__(
         self,
         *,
@@ -229,8 +269,11 @@ class StartRunRequest(google.protobuf.message.Message):
         user: builtins.str | None = ...,
         context: builtins.str | None = ...,
         interrupt: builtins.bool | None = ...,
+        memory: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        tools: toolrail.v1.event_pb2.ToolNames | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context", b"context", "input", b"input", "interrupt", b"interrupt", "request_id", b"request_id", "session_id", b"session_id", "user", b"user"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["tools", b"tools"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context", b"context", "input", b"input", "interrupt", b"interrupt", "memory", b"memory", "request_id", b"request_id", "session_id", b"session_id", "tools", b"tools", "user", b"user"]) -> None: ...
 
 global___StartRunRequest = StartRunRequest
 

@@ -161,6 +161,11 @@ class Event(google.protobuf.message.Message):
     REPLY_CORRECTED_FIELD_NUMBER: builtins.int
     ANSWER_SUBMITTED_FIELD_NUMBER: builtins.int
     GUARD_FIRED_FIELD_NUMBER: builtins.int
+    TOOLS_ADDED_FIELD_NUMBER: builtins.int
+    RESULTS_CLIPPED_FIELD_NUMBER: builtins.int
+    HISTORY_SUMMARISED_FIELD_NUMBER: builtins.int
+    ANSWER_CHECKED_FIELD_NUMBER: builtins.int
+    CHILD_REPORTED_FIELD_NUMBER: builtins.int
     number: builtins.int
     """Its place in the log, from 1 with no gaps. 0 marks a transient event, which is not stored."""
     @property
@@ -267,6 +272,26 @@ class Event(google.protobuf.message.Message):
     def guard_fired(self) -> global___GuardFired:
         """A guard is stopping the run, which gets one last reply."""
 
+    @property
+    def tools_added(self) -> global___AgentPinned:
+        """More tools came into view. Only the tools and their grammar schemas are set."""
+
+    @property
+    def results_clipped(self) -> global___ResultsClipped:
+        """The model sees less of some results from here on."""
+
+    @property
+    def history_summarised(self) -> global___HistorySummarised:
+        """The model sees a summary in place of the oldest messages from here on."""
+
+    @property
+    def answer_checked(self) -> global___AnswerChecked:
+        """A second request compared the answer with the results."""
+
+    @property
+    def child_reported(self) -> global___ChildReported:
+        """A child session's run changed its status."""
+
     def __init__(
         self,
         *,
@@ -297,10 +322,15 @@ class Event(google.protobuf.message.Message):
         reply_corrected: global___ReplyCorrected | None = ...,
         answer_submitted: global___AnswerSubmitted | None = ...,
         guard_fired: global___GuardFired | None = ...,
+        tools_added: global___AgentPinned | None = ...,
+        results_clipped: global___ResultsClipped | None = ...,
+        history_summarised: global___HistorySummarised | None = ...,
+        answer_checked: global___AnswerChecked | None = ...,
+        child_reported: global___ChildReported | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "guard_fired", b"guard_fired", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "guard_fired", b"guard_fired", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired"] | None: ...
+    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired", "tools_added", "results_clipped", "history_summarised", "answer_checked", "child_reported"] | None: ...
 
 global___Event = Event
 
@@ -310,12 +340,31 @@ class RunStarted(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class MemoryEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str | None = ...,
+            value: builtins.str | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     RUN_ID_FIELD_NUMBER: builtins.int
     AGENT_FIELD_NUMBER: builtins.int
     INPUT_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
     CONTEXT_NAMES_FIELD_NUMBER: builtins.int
     TRACEPARENT_FIELD_NUMBER: builtins.int
+    MEMORY_FIELD_NUMBER: builtins.int
+    TOOLS_FIELD_NUMBER: builtins.int
+    PARENT_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run's id."""
     agent: builtins.str
@@ -330,6 +379,18 @@ class RunStarted(google.protobuf.message.Message):
     def context_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of the context values. The values are never in the log."""
 
+    @property
+    def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The caller's writes to working memory, as JSON text."""
+
+    @property
+    def tools(self) -> global___ToolNames:
+        """If set, the run may use only these of the agent's tools."""
+
+    @property
+    def parent(self) -> global___Parent:
+        """Set in a child session."""
+
     def __init__(
         self,
         *,
@@ -339,10 +400,89 @@ class RunStarted(google.protobuf.message.Message):
         user: builtins.str | None = ...,
         context_names: collections.abc.Iterable[builtins.str] | None = ...,
         traceparent: builtins.str | None = ...,
+        memory: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        tools: global___ToolNames | None = ...,
+        parent: global___Parent | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context_names", b"context_names", "input", b"input", "run_id", b"run_id", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["parent", b"parent", "tools", b"tools"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context_names", b"context_names", "input", b"input", "memory", b"memory", "parent", b"parent", "run_id", b"run_id", "tools", b"tools", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
 
 global___RunStarted = RunStarted
+
+@typing.final
+class ToolNames(google.protobuf.message.Message):
+    """Some of an agent's tools."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: builtins.int
+    @property
+    def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Names, and namespaces such as "github.*"."""
+
+    def __init__(
+        self,
+        *,
+        names: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["names", b"names"]) -> None: ...
+
+global___ToolNames = ToolNames
+
+@typing.final
+class Parent(google.protobuf.message.Message):
+    """The call that a child session runs for."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    CALL_FIELD_NUMBER: builtins.int
+    ALLOWANCE_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The parent session's id."""
+    call: builtins.int
+    """The call's number there."""
+    @property
+    def allowance(self) -> global___Allowance:
+        """The child's share of the parent's budget."""
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        call: builtins.int | None = ...,
+        allowance: global___Allowance | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["allowance", b"allowance"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "call", b"call", "session_id", b"session_id"]) -> None: ...
+
+global___Parent = Parent
+
+@typing.final
+class Allowance(google.protobuf.message.Message):
+    """What a child session may use, its own children included."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: builtins.int
+    TOKENS_FIELD_NUMBER: builtins.int
+    DEPTH_FIELD_NUMBER: builtins.int
+    calls: builtins.int
+    """Calls."""
+    tokens: builtins.int
+    """Tokens; 0 for no limit."""
+    depth: builtins.int
+    """Levels of sub-agents below it."""
+    def __init__(
+        self,
+        *,
+        calls: builtins.int | None = ...,
+        tokens: builtins.int | None = ...,
+        depth: builtins.int | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "depth", b"depth", "tokens", b"tokens"]) -> None: ...
+
+global___Allowance = Allowance
 
 @typing.final
 class AgentPinned(google.protobuf.message.Message):
@@ -370,6 +510,9 @@ class AgentPinned(google.protobuf.message.Message):
     TOOLS_FIELD_NUMBER: builtins.int
     GRAMMAR_SCHEMAS_FIELD_NUMBER: builtins.int
     OUTPUT_VALIDATOR_FIELD_NUMBER: builtins.int
+    LABELS_RESULTS_FIELD_NUMBER: builtins.int
+    labels_results: builtins.bool
+    """Whether each result is shown after its name, such as "[r3]", for references to use."""
     @property
     def agent(self) -> toolrail.v1.catalog_pb2.Agent:
         """The agent, with its instructions as the model reads them."""
@@ -393,9 +536,10 @@ class AgentPinned(google.protobuf.message.Message):
         tools: collections.abc.Iterable[toolrail.v1.catalog_pb2.Tool] | None = ...,
         grammar_schemas: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         output_validator: toolrail.v1.catalog_pb2.Tool | None = ...,
+        labels_results: builtins.bool | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["agent", b"agent", "output_validator", b"output_validator"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "grammar_schemas", b"grammar_schemas", "output_validator", b"output_validator", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "grammar_schemas", b"grammar_schemas", "labels_results", b"labels_results", "output_validator", b"output_validator", "tools", b"tools"]) -> None: ...
 
 global___AgentPinned = AgentPinned
 
@@ -467,6 +611,7 @@ class ModelFailed(google.protobuf.message.Message):
     OF_FALLBACK_FIELD_NUMBER: builtins.int
     BAD_GRAMMAR_FIELD_NUMBER: builtins.int
     BAD_FORMAT_FIELD_NUMBER: builtins.int
+    OVERFLOW_FIELD_NUMBER: builtins.int
     message: builtins.str
     """What went wrong."""
     transient: builtins.bool
@@ -479,6 +624,10 @@ class ModelFailed(google.protobuf.message.Message):
     """Whether the server could not compile the grammar. Later requests go without one."""
     bad_format: builtins.bool
     """Whether the server refused the `response_format`. Later requests ask for less."""
+    @property
+    def overflow(self) -> global___Overflow:
+        """Set if the request was too long for the model."""
+
     def __init__(
         self,
         *,
@@ -488,10 +637,34 @@ class ModelFailed(google.protobuf.message.Message):
         of_fallback: builtins.bool | None = ...,
         bad_grammar: builtins.bool | None = ...,
         bad_format: builtins.bool | None = ...,
+        overflow: global___Overflow | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["bad_format", b"bad_format", "bad_grammar", b"bad_grammar", "message", b"message", "of_fallback", b"of_fallback", "retry_after_seconds", b"retry_after_seconds", "transient", b"transient"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["overflow", b"overflow"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["bad_format", b"bad_format", "bad_grammar", b"bad_grammar", "message", b"message", "of_fallback", b"of_fallback", "overflow", b"overflow", "retry_after_seconds", b"retry_after_seconds", "transient", b"transient"]) -> None: ...
 
 global___ModelFailed = ModelFailed
+
+@typing.final
+class Overflow(google.protobuf.message.Message):
+    """What a request that was too long has shown of the model's context size."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATED_TOKENS_FIELD_NUMBER: builtins.int
+    ASSUMED_TOKENS_FIELD_NUMBER: builtins.int
+    stated_tokens: builtins.int
+    """The size that the server stated, or 0. It holds for the session."""
+    assumed_tokens: builtins.int
+    """The size to plan for in the rest of the run."""
+    def __init__(
+        self,
+        *,
+        stated_tokens: builtins.int | None = ...,
+        assumed_tokens: builtins.int | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["assumed_tokens", b"assumed_tokens", "stated_tokens", b"stated_tokens"]) -> None: ...
+
+global___Overflow = Overflow
 
 @typing.final
 class ModelReplied(google.protobuf.message.Message):
@@ -582,6 +755,7 @@ class Call(google.protobuf.message.Message):
     KEYS_FIELD_NUMBER: builtins.int
     REFUSAL_FIELD_NUMBER: builtins.int
     REPAIRS_FIELD_NUMBER: builtins.int
+    REFERENCES_FIELD_NUMBER: builtins.int
     number: builtins.int
     """Its place among the session's calls, from 1. Other events name the call by it."""
     id: builtins.str
@@ -604,6 +778,10 @@ class Call(google.protobuf.message.Message):
     def repairs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What was put right in it. Each fault had only one reading."""
 
+    @property
+    def references(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Reference]:
+        """The parameters whose values are elsewhere. `arguments` holds the references themselves."""
+
     def __init__(
         self,
         *,
@@ -615,11 +793,42 @@ class Call(google.protobuf.message.Message):
         keys: collections.abc.Iterable[builtins.str] | None = ...,
         refusal: global___Failure | None = ...,
         repairs: collections.abc.Iterable[builtins.str] | None = ...,
+        references: collections.abc.Iterable[global___Reference] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["refusal", b"refusal"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "id", b"id", "keys", b"keys", "name", b"name", "number", b"number", "raw_arguments", b"raw_arguments", "refusal", b"refusal", "repairs", b"repairs"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "id", b"id", "keys", b"keys", "name", b"name", "number", b"number", "raw_arguments", b"raw_arguments", "references", b"references", "refusal", b"refusal", "repairs", b"repairs"]) -> None: ...
 
 global___Call = Call
+
+@typing.final
+class Reference(google.protobuf.message.Message):
+    """Where a parameter's value came from."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PARAMETER_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
+    AS_TEXT_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    parameter: builtins.str
+    """The parameter's name."""
+    source: builtins.str
+    """Such as "r3", "r3/items/0" or "memory/cart": call 3's result, a part of it, or a memory key."""
+    as_text: builtins.bool
+    """Whether a whole result was taken as text, and not as JSON."""
+    value: builtins.str
+    """The value as JSON text, if that is up to 16 KiB."""
+    def __init__(
+        self,
+        *,
+        parameter: builtins.str | None = ...,
+        source: builtins.str | None = ...,
+        as_text: builtins.bool | None = ...,
+        value: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["as_text", b"as_text", "parameter", b"parameter", "source", b"source", "value", b"value"]) -> None: ...
+
+global___Reference = Reference
 
 @typing.final
 class Failure(google.protobuf.message.Message):
@@ -655,17 +864,28 @@ class AttemptSent(google.protobuf.message.Message):
 
     CALL_FIELD_NUMBER: builtins.int
     TOKEN_FIELD_NUMBER: builtins.int
+    CHILD_FIELD_NUMBER: builtins.int
+    ALLOWANCE_FIELD_NUMBER: builtins.int
     call: builtins.int
     """The call's number."""
     token: builtins.bytes
     """Random bytes that name the attempt to workers."""
+    child: builtins.str
+    """For a sub-agent: the id of the child session."""
+    @property
+    def allowance(self) -> global___Allowance:
+        """For a sub-agent: its share of the budget."""
+
     def __init__(
         self,
         *,
         call: builtins.int | None = ...,
         token: builtins.bytes | None = ...,
+        child: builtins.str | None = ...,
+        allowance: global___Allowance | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call", "token", b"token"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["allowance", b"allowance"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "call", b"call", "child", b"child", "token", b"token"]) -> None: ...
 
 global___AttemptSent = AttemptSent
 
@@ -728,6 +948,7 @@ class Outcome(google.protobuf.message.Message):
     TRANSIENT_FIELD_NUMBER: builtins.int
     DETAIL_FIELD_NUMBER: builtins.int
     APPROVAL_FIELD_NUMBER: builtins.int
+    IS_JSON_FIELD_NUMBER: builtins.int
     ending: global___Ending.ValueType
     """How it ended."""
     worker: builtins.str
@@ -742,6 +963,8 @@ class Outcome(google.protobuf.message.Message):
     """Whether another attempt might do better."""
     detail: builtins.str
     """A traceback or other detail. It may hold secrets, so the model never reads it."""
+    is_json: builtins.bool
+    """Whether `result` is a value as JSON, and not text that the tool returned."""
     @property
     def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the tool started, by the worker's clock."""
@@ -772,9 +995,10 @@ class Outcome(google.protobuf.message.Message):
         transient: builtins.bool | None = ...,
         detail: builtins.str | None = ...,
         approval: global___ApprovalWanted | None = ...,
+        is_json: builtins.bool | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["approval", b"approval", "end_time", b"end_time", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "memory", b"memory", "result", b"result", "start_time", b"start_time", "transient", b"transient", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "is_json", b"is_json", "memory", b"memory", "result", b"result", "start_time", b"start_time", "transient", b"transient", "worker", b"worker"]) -> None: ...
 
 global___Outcome = Outcome
 
@@ -957,7 +1181,7 @@ class CancelRequested(google.protobuf.message.Message):
     call: builtins.int
     """The call's number, or 0 for the whole run."""
     cause: builtins.str
-    """Why the coordinator withdrew the call; empty if a client cancelled."""
+    """Why the coordinator withdrew it, sparing any write under way; empty if a client cancelled."""
     def __init__(
         self,
         *,
@@ -1205,6 +1429,212 @@ class GuardFired(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["guard", b"guard", "reason", b"reason", "text", b"text"]) -> None: ...
 
 global___GuardFired = GuardFired
+
+@typing.final
+class ResultsClipped(google.protobuf.message.Message):
+    """The model sees less of some results from here on. The log keeps them whole."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLIPS_FIELD_NUMBER: builtins.int
+    RESULT_TOKENS_FIELD_NUMBER: builtins.int
+    result_tokens: builtins.int
+    """The most tokens of one result that the model may be shown."""
+    @property
+    def clips(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Clip]:
+        """The results."""
+
+    def __init__(
+        self,
+        *,
+        clips: collections.abc.Iterable[global___Clip] | None = ...,
+        result_tokens: builtins.int | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clips", b"clips", "result_tokens", b"result_tokens"]) -> None: ...
+
+global___ResultsClipped = ResultsClipped
+
+@typing.final
+class Clip(google.protobuf.message.Message):
+    """What the model sees of one result: its start, and then a note."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    KEPT_FIELD_NUMBER: builtins.int
+    NOTE_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    call: builtins.int
+    """The call's number."""
+    kept: builtins.int
+    """How many characters are kept. 0 masks the result."""
+    note: builtins.str
+    """The note."""
+    digest: builtins.bytes
+    """The first 8 bytes of the SHA-256 of the whole result, if no request has held it whole."""
+    def __init__(
+        self,
+        *,
+        call: builtins.int | None = ...,
+        kept: builtins.int | None = ...,
+        note: builtins.str | None = ...,
+        digest: builtins.bytes | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "digest", b"digest", "kept", b"kept", "note", b"note"]) -> None: ...
+
+global___Clip = Clip
+
+@typing.final
+class HistorySummarised(google.protobuf.message.Message):
+    """The model sees a summary in place of the oldest messages from here on."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MESSAGES_FIELD_NUMBER: builtins.int
+    KEPT_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    USAGE_FIELD_NUMBER: builtins.int
+    FAILURE_FIELD_NUMBER: builtins.int
+    messages: builtins.int
+    """How many messages it replaces, not counting the instructions."""
+    text: builtins.str
+    """The message for the model."""
+    failure: builtins.str
+    """Why the model wrote no summary, if it did not. The text is then the latest of those messages."""
+    @property
+    def kept(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The places of those among them, from 0, that follow it unchanged: the run's input."""
+
+    @property
+    def usage(self) -> global___Usage:
+        """What writing it cost."""
+
+    def __init__(
+        self,
+        *,
+        messages: builtins.int | None = ...,
+        kept: collections.abc.Iterable[builtins.int] | None = ...,
+        text: builtins.str | None = ...,
+        usage: global___Usage | None = ...,
+        failure: builtins.str | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["failure", b"failure", "kept", b"kept", "messages", b"messages", "text", b"text", "usage", b"usage"]) -> None: ...
+
+global___HistorySummarised = HistorySummarised
+
+@typing.final
+class AnswerChecked(google.protobuf.message.Message):
+    """A second request compared the answer with the results. A run has at most one."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OBJECTION_FIELD_NUMBER: builtins.int
+    USAGE_FIELD_NUMBER: builtins.int
+    FAILURE_FIELD_NUMBER: builtins.int
+    objection: builtins.str
+    """What the results do not support; empty if the answer stands."""
+    failure: builtins.str
+    """Why there is no verdict, if there is none. The answer then stands."""
+    @property
+    def usage(self) -> global___Usage:
+        """What it cost."""
+
+    def __init__(
+        self,
+        *,
+        objection: builtins.str | None = ...,
+        usage: global___Usage | None = ...,
+        failure: builtins.str | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["failure", b"failure", "objection", b"objection", "usage", b"usage"]) -> None: ...
+
+global___AnswerChecked = AnswerChecked
+
+@typing.final
+class ChildReported(google.protobuf.message.Message):
+    """A child session's run changed its status."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    HEAD_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    PENDING_FIELD_NUMBER: builtins.int
+    OUTCOME_FIELD_NUMBER: builtins.int
+    CALLS_FIELD_NUMBER: builtins.int
+    USAGE_FIELD_NUMBER: builtins.int
+    HAS_UNKNOWN_WRITE_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The child session's id."""
+    head: builtins.int
+    """The number of its last event. A report counts only if this has grown."""
+    status: global___RunStatus.ValueType
+    """Where its run stands."""
+    calls: builtins.int
+    """Once it has ended: how many calls it and its children made."""
+    has_unknown_write: builtins.bool
+    """Whether it or a child of its own left a write whose outcome is unknown."""
+    @property
+    def pending(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PendingCall]:
+        """While it waits: for what, in it or in its own children."""
+
+    @property
+    def outcome(self) -> global___Outcome:
+        """Once it has ended: its output, or why there is none."""
+
+    @property
+    def usage(self) -> global___Usage:
+        """Once it has ended: the tokens that it and its children used."""
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        head: builtins.int | None = ...,
+        status: global___RunStatus.ValueType | None = ...,
+        pending: collections.abc.Iterable[global___PendingCall] | None = ...,
+        outcome: global___Outcome | None = ...,
+        calls: builtins.int | None = ...,
+        usage: global___Usage | None = ...,
+        has_unknown_write: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["outcome", b"outcome", "usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "has_unknown_write", b"has_unknown_write", "head", b"head", "outcome", b"outcome", "pending", b"pending", "session_id", b"session_id", "status", b"status", "usage", b"usage"]) -> None: ...
+
+global___ChildReported = ChildReported
+
+@typing.final
+class PendingCall(google.protobuf.message.Message):
+    """A call that waits for a person."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    CALL_FIELD_NUMBER: builtins.int
+    REQUEST_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The id of the session that made it."""
+    @property
+    def call(self) -> global___Call:
+        """The call."""
+
+    @property
+    def request(self) -> global___ApprovalRequested:
+        """What the person is asked."""
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        call: global___Call | None = ...,
+        request: global___ApprovalRequested | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["call", b"call", "request", b"request"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "request", b"request", "session_id", b"session_id"]) -> None: ...
+
+global___PendingCall = PendingCall
 
 @typing.final
 class RunEnded(google.protobuf.message.Message):

@@ -89,7 +89,7 @@ class Session:
 
     def _on_run_started(self, started: pb.RunStarted, event: pb.Event) -> None:
         self.runs.append(Run(started, event.time))
-        self.prompt.add_input(started.input)
+        self._take_input(started)
 
     def _on_agent_pinned(self, pinned: pb.AgentPinned, _: pb.Event) -> None:
         self.pinned, self.grammar_failed = pinned, False
@@ -104,7 +104,7 @@ class Session:
 
     def _on_input_delivered(self, *_: object) -> None:
         for each in self.run.queued:
-            self.prompt.add_input(each.input.input)
+            self._take_input(each.input)
         self.run.queued, self.run.recent = [], []
 
     def _on_note_added(self, note: pb.NoteAdded, _: pb.Event) -> None:
@@ -217,6 +217,11 @@ class Session:
         call = self._call(resolved.call)
         call.resolution = resolved
         self.untold.append(call)
+
+    def _take_input(self, taken: pb.RunStarted) -> None:
+        self.prompt.add_input(taken.input)
+        if taken.memory:
+            self._memory = {**self._memory, **taken.memory}
 
     def _resume(self, event: pb.Event) -> None:
         if self.run.status == pb.RUN_STATUS_WAITING:

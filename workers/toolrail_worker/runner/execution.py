@@ -69,7 +69,9 @@ class Execution:
         if memory and self._overfills(memory):
             limit = MAX_MEMORY_BYTES // 2**20
             return self._invalid(f"it would take working memory past {limit} MiB", result)
-        return self.ended(pb.Outcome(ending=pb.ENDING_RETURNED, result=result, memory=memory))
+        outcome = pb.Outcome(ending=pb.ENDING_RETURNED, result=result, memory=memory)
+        outcome.is_json = not isinstance(value, str)
+        return self.ended(outcome)
 
     def raised(self, error: BaseException) -> Finished:
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
