@@ -1,7 +1,7 @@
 """The local model on a sample of BFCL, through a client, a coordinator and a worker.
 
-Each case gets one run with the server's grammar and one without, back to back so that the second
-finds its prompt in the cache. The replies are kept, and scored when the table is printed.
+Each case gets one run with the server's grammar and one without, back to back so that its prompt
+is read once. The replies are kept, and scored when the table is printed.
 """
 
 import json

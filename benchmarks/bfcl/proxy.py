@@ -43,6 +43,12 @@ async def proxy(model_url: str) -> AsyncIterator[dict[str, str]]:
             body["tool_choice"] = "none"
         url = f"{model_url}/{request.match_info['path']}"
         headers = {"Authorization": request.headers.get("Authorization", "")}
+        if body and not any(each["role"] == "assistant" for each in body["messages"]):
+            # A cached prompt rounds differently from a fresh one, by enough to flip a near tie.
+            # So it is put in the cache first, and both arms begin from the same numbers.
+            warming = body | {"max_tokens": 1, "stream": False}
+            async with http.post(url, json=warming, headers=headers) as warmed:
+                await warmed.read()
         async with http.request(request.method, url, json=body, headers=headers) as upstream:
             response = web.StreamResponse(status=upstream.status)
             response.content_type = upstream.content_type
