@@ -39,6 +39,7 @@ app.add_typer(_models, name="models", no_args_is_help=False)
 _sessions = _group("Read and cancel sessions.")
 _sessions.command("list")(sessions.list_sessions)
 _sessions.command()(sessions.show)
+_sessions.command()(sessions.memory)
 _sessions.command()(sessions.cancel)
 app.add_typer(_sessions, name="sessions")
 

@@ -1,13 +1,12 @@
 """The asyncio client of the coordinator."""
 
-import uuid
+import json
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack, cast
 
 from toolrail.connection import Connection
-from toolrail.errors import RequestError
-from toolrail.payloads import is_storable, to_json
+from toolrail.requesting import check_text, start_request
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, ApprovalDecided, CallResolved, Event
 from toolrail.views import Call, Run, RunStatus, Session
@@ -21,6 +20,8 @@ class StartOptions(TypedDict, total=False):
     session_id: str | None
     user: str | None
     context: Mapping[str, Any] | None
+    memory: Mapping[str, Any] | None
+    tools: Sequence[str] | None
     request_id: str | None
     interrupt: bool
 
@@ -69,6 +70,9 @@ class AsyncClient:
             session_id: The session to continue. The default is a new one.
             user: Whom the session is for. Tools read it as `ctx.user`.
             context: JSON values that this run's tools read as `ctx.values`.
+            memory: JSON values to put in working memory. Other keys stay as they are.
+            tools: Those of the agent's tools that this run may use: names, or namespaces such as
+                "github.*". The default is all, and an empty list is none.
             request_id: An id of yours. Starting with it again returns the first run.
             interrupt: Cut short the step under way, and withdraw what is pending.
         """
@@ -158,7 +162,7 @@ class AsyncClient:
 
     async def resolve(self, call: Call, *, applied: bool, by: str, note: str = "") -> None:
         """Record whether a write whose outcome was unknown took effect. The model is told."""
-        _check_text(by=by, note=note)
+        check_text(by=by, note=note)
         resolution = CallResolved(call=call.number, applied=applied, by=by, note=note)
         request = api.ResolveCallRequest(session_id=call.session_id, resolution=resolution)
         await self._connection.call("ResolveCall", request)
@@ -166,6 +170,12 @@ class AsyncClient:
     async def get_session(self, session_id: str) -> Session:
         request = api.GetSessionRequest(session_id=session_id)
         return Session(await self._connection.call("GetSession", request))
+
+    async def get_memory(self, session_id: str, at: int | None = None) -> dict[str, Any]:
+        """Working memory as it stands, or as it stood just after the event numbered `at`."""
+        request = api.GetMemoryRequest(session_id=session_id, at=at)
+        memory = (await self._connection.call("GetMemory", request)).memory
+        return {key: json.loads(memory[key]) for key in sorted(memory)}
 
     async def events(self, session_id: str, *, after: int = 0) -> list[Event]:
         """The log as it stands, without waiting for more."""
@@ -203,31 +213,9 @@ class AsyncClient:
         return cast(api.ReplaySessionResponse, response)
 
     async def _start(
-        self,
-        agent: str,
-        input: str,
-        *,
-        session_id: str | None = None,
-        user: str | None = None,
-        context: Mapping[str, Any] | None = None,
-        request_id: str | None = None,
-        interrupt: bool = False,
+        self, agent: str, input: str, **options: Unpack[StartOptions]
     ) -> api.StartRunResponse:
-        _check_text(agent=agent, input=input, user=user or "", request_id=request_id or "")
-        try:
-            values = to_json(dict(context)) if context else None
-        except ValueError as error:
-            message = f"The context has no JSON form: {error}."
-            raise RequestError("INVALID_ARGUMENT", message) from error
-        request = api.StartRunRequest(
-            agent=agent,
-            input=input,
-            session_id=session_id,
-            user=user,
-            context=values,
-            request_id=request_id or uuid.uuid4().hex,
-            interrupt=interrupt,
-        )
+        request = start_request(agent, input, **options)
         return cast(api.StartRunResponse, await self._connection.call("StartRun", request))
 
     async def _pending(self, request: api.WatchApprovalsRequest) -> AsyncGenerator[Call]:
@@ -241,7 +229,7 @@ class AsyncClient:
                     yield call
 
     async def _decide(self, call: Call, approved: bool, **texts: Any) -> None:
-        _check_text(**texts)
+        check_text(**texts)
         decision = ApprovalDecided(call=call.number, approved=approved, **texts)
         request = api.DecideApprovalRequest(session_id=call.session_id, decision=decision)
         await self._connection.call("DecideApproval", request)
@@ -253,13 +241,3 @@ class AsyncClient:
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
-
-
-def _check_text(**fields: object) -> None:
-    for name, value in fields.items():
-        if not isinstance(value, str):
-            message = f"`{name}` must be a string, not {type(value).__name__}."
-            raise RequestError("INVALID_ARGUMENT", message)
-        if not is_storable(value):
-            message = f"`{name}` holds a lone surrogate, which is not text. Decode it properly."
-            raise RequestError("INVALID_ARGUMENT", message)

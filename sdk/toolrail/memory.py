@@ -6,6 +6,9 @@ from typing import Any
 
 from toolrail.payloads import is_storable, to_json
 
+MAX_MEMORY_BYTES = 2**20
+OVERFILLED = f"it would take working memory past {MAX_MEMORY_BYTES / 2**20:g} MiB"
+
 
 class Memory(MutableMapping[str, Any]):
     """A dictionary of JSON values that lasts as long as the session.
@@ -51,6 +54,20 @@ class Memory(MutableMapping[str, Any]):
         writes = dict.fromkeys(self._assigned, "")
         for key, value in self._values.items():
             text = to_json(value)
-            if key in self._assigned or text != self._stored[key]:
+            if key in self._assigned or _differs(text, self._stored[key]):
                 writes[key] = text
         return writes
+
+
+def overfills(stored: Mapping[str, str], writes: Mapping[str, str]) -> bool:
+    """Whether the writes break the limit. Memory that is already past it may still shrink."""
+    return _size({**stored, **writes}) > max(MAX_MEMORY_BYTES, _size(stored))
+
+
+def _size(memory: Mapping[str, str]) -> int:
+    return sum(len((key + value).encode()) for key, value in memory.items() if value)
+
+
+def _differs(text: str, stored: str) -> bool:
+    """A client may have spelled the value otherwise, and reading it must not count as a write."""
+    return text != stored and text != to_json(json.loads(stored))

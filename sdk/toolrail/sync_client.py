@@ -74,6 +74,7 @@ class Client:
     answer = _blocking(AsyncClient.answer)
     resolve = _blocking(AsyncClient.resolve)
     get_session = _blocking(AsyncClient.get_session)
+    get_memory = _blocking(AsyncClient.get_memory)
     events = _blocking(AsyncClient.events)
     replay = _blocking(AsyncClient.replay)
     watch = _iterating(AsyncClient.watch)

@@ -102,3 +102,8 @@ async def test_an_unknown_agent_or_queue(fleet):
     line = one_line(await fleet.toolrail("run", APP, "hello", "--agent", "nobody"))
     assert "no agent named 'nobody'" in line and "--agent: agent, " in line
     assert "default, gpu" in one_line(await fleet.toolrail("worker", APP, queues="tpu"))
+
+
+async def test_a_seed_that_is_not_an_object(fleet):
+    line = one_line(await fleet.toolrail("run", APP, "hello", "--memory", "[1]"))
+    assert "--memory is not a JSON object" in line

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 from tests.rig.model import call, script
@@ -21,6 +22,17 @@ async def test_list_and_show(fleet, client):
     assert (shown["status"], shown["memory"]) == ("completed", {"k": [1]})
     assert shown["runs"][0]["calls"][0]["arguments"] == {"key": "k", "value": [1]}
     assert len(shown["log"]) == shown["events"]
+
+
+async def test_memory_is_shown_now_or_as_of_an_event(fleet, client):
+    text = script([call("remember", key="k", value=HOSTILE)])
+    run = await client.run("agent", text, memory={"k": 2**70})
+    command = "sessions", "memory", run.session_id
+    (_, now, _), (_, then, _) = await asyncio.gather(
+        fleet.toolrail(*command), fleet.toolrail(*command, "--at", 1, "--json")
+    )
+    assert now.startswith('k = "') and "[bold]" in now and not set("\x1b\x07\u202e") & set(now)
+    assert json.loads(then) == {"k": 2**70}
 
 
 async def test_users_text_stays_text_in_the_terminal(fleet, client):

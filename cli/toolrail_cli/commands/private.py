@@ -1,10 +1,12 @@
 """The commands that bring a private stack of their own."""
 
+import json
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from toolrail.errors import SetupError
 from toolrail_cli.commands import options
 from toolrail_cli.startup import require_extra
 
@@ -50,6 +52,9 @@ def run(
     agent: Annotated[str | None, typer.Option(help="Which agent, if the app has several.")] = None,
     session: Session = None,
     user: Annotated[str | None, typer.Option(help="Whom the session is for.")] = None,
+    memory: Annotated[
+        str | None, typer.Option(metavar="JSON", help="An object to put in working memory.")
+    ] = None,
     data_dir: options.DataDir = None,
     database_url: options.DatabaseUrl = None,
     redis_url: options.RedisUrl = None,
@@ -65,7 +70,8 @@ def run(
 
     folder = data_dir or options.DEFAULT_DATA_DIR
     plan = Plan(app, folder, database_url, redis_url, model_url, model, gguf)
-    if not run_once(plan, agent, input, session_id=session, user=user, as_json=json):
+    seed = None if memory is None else _read_seed(memory)
+    if not run_once(plan, agent, input, session_id=session, user=user, memory=seed, as_json=json):
         raise typer.Exit(1)
 
 
@@ -89,3 +95,14 @@ def dev(
     serve_dev(
         Plan(app, folder, database_url, redis_url, model_url, model, gguf), port, drain_seconds
     )
+
+
+def _read_seed(text: str) -> dict[str, Any]:
+    advice = """Give an object, such as '{"cart": []}'."""
+    try:
+        seed = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"--memory is not JSON: {error}. {advice}") from error
+    if not isinstance(seed, dict):
+        raise SetupError(f"--memory is not a JSON object. {advice}")
+    return seed

@@ -76,6 +76,29 @@ def show(
     ask(address, data_dir, work)
 
 
+def memory(
+    session_id: options.SessionId,
+    at: Annotated[
+        int | None,
+        typer.Option(metavar="N", max=2**32, min=1, help="As it stood just after this event."),
+    ] = None,
+    address: options.Address = None,
+    data_dir: options.DataDir = None,
+    json: options.Json = False,
+) -> None:
+    """Show a session's working memory, with each value whole."""
+    from toolrail.payloads import to_json
+    from toolrail_cli.connecting import ask
+    from toolrail_cli.terminal import brief, inert, print_json
+
+    values = ask(address, data_dir, lambda client: client.get_memory(session_id, at))
+    if json:
+        print_json(values)
+        return
+    for key, value in values.items():
+        print(f"{brief(key)} = {inert(to_json(value))}")
+
+
 def cancel(
     session_id: options.SessionId,
     address: options.Address = None,

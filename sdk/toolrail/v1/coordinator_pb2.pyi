@@ -554,6 +554,70 @@ class GetSessionResponse(google.protobuf.message.Message):
 global___GetSessionResponse = GetSessionResponse
 
 @typing.final
+class GetMemoryRequest(google.protobuf.message.Message):
+    """Gets a session's working memory."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    AT_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session's id."""
+    at: builtins.int
+    """The number of the last event to count; unset for the latest."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        at: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_at", b"_at", "at", b"at"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_at", b"_at", "at", b"at", "session_id", b"session_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_at", b"_at"]) -> typing.Literal["at"] | None: ...
+
+global___GetMemoryRequest = GetMemoryRequest
+
+@typing.final
+class GetMemoryResponse(google.protobuf.message.Message):
+    """The working memory."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class MemoryEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str | None = ...,
+            value: builtins.str | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    MEMORY_FIELD_NUMBER: builtins.int
+    AT_FIELD_NUMBER: builtins.int
+    at: builtins.int
+    """The number of the last event counted."""
+    @property
+    def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Each value is JSON text."""
+
+    def __init__(
+        self,
+        *,
+        memory: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        at: builtins.int | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "memory", b"memory"]) -> None: ...
+
+global___GetMemoryResponse = GetMemoryResponse
+
+@typing.final
 class ListSessionsRequest(google.protobuf.message.Message):
     """Lists sessions."""
 

@@ -65,6 +65,11 @@ class CoordinatorServiceStub(object):
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetSessionRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetSessionResponse.FromString,
                 _registered_method=True)
+        self.GetMemory = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/GetMemory',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetMemoryRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetMemoryResponse.FromString,
+                _registered_method=True)
         self.ListSessions = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/ListSessions',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ListSessionsRequest.SerializeToString,
@@ -143,6 +148,13 @@ class CoordinatorServiceServicer(object):
 
     def GetSession(self, request, context):
         """Returns a session with its runs and working memory.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetMemory(self, request, context):
+        """Returns a session's working memory, as it stands or as of one event.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -229,6 +241,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.GetSession,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetSessionRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetSessionResponse.SerializeToString,
+            ),
+            'GetMemory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetMemory,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetMemoryRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetMemoryResponse.SerializeToString,
             ),
             'ListSessions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListSessions,
@@ -429,6 +446,33 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/GetSession',
             toolrail_dot_v1_dot_coordinator__pb2.GetSessionRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.GetSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/GetMemory',
+            toolrail_dot_v1_dot_coordinator__pb2.GetMemoryRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.GetMemoryResponse.FromString,
             options,
             channel_credentials,
             insecure,

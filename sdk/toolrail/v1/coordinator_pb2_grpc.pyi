@@ -57,6 +57,12 @@ class CoordinatorServiceStub:
     ]
     """Returns a session with its runs and working memory."""
 
+    GetMemory: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.GetMemoryRequest,
+        toolrail.v1.coordinator_pb2.GetMemoryResponse,
+    ]
+    """Returns a session's working memory, as it stands or as of one event."""
+
     ListSessions: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.ListSessionsRequest,
         toolrail.v1.coordinator_pb2.ListSessionsResponse,
@@ -137,6 +143,12 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.GetSessionResponse,
     ]
     """Returns a session with its runs and working memory."""
+
+    GetMemory: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.GetMemoryRequest,
+        toolrail.v1.coordinator_pb2.GetMemoryResponse,
+    ]
+    """Returns a session's working memory, as it stands or as of one event."""
 
     ListSessions: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.ListSessionsRequest,
@@ -230,6 +242,14 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.GetSessionResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.GetSessionResponse]]:
         """Returns a session with its runs and working memory."""
+
+    @abc.abstractmethod
+    def GetMemory(
+        self,
+        request: toolrail.v1.coordinator_pb2.GetMemoryRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.coordinator_pb2.GetMemoryResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.GetMemoryResponse]]:
+        """Returns a session's working memory, as it stands or as of one event."""
 
     @abc.abstractmethod
     def ListSessions(

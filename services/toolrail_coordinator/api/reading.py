@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from itertools import islice
 
 from grpc import StatusCode
 
@@ -20,7 +21,7 @@ from toolrail_coordinator.api.refusals import (
 )
 from toolrail_coordinator.core.replay import replay
 from toolrail_coordinator.core.runs import Run
-from toolrail_coordinator.core.state import DamagedLogError, Session
+from toolrail_coordinator.core.state import DamagedLogError, Session, fold
 from toolrail_coordinator.core.views import call_view, run_view
 from toolrail_coordinator.store.database import Database, Row
 from toolrail_coordinator.store.reading import LAST_ID, Reader
@@ -48,6 +49,19 @@ class ReadingService:
             runs=[run_view(session, run) for run in session.runs],
             memory=session.memory(),
         )
+
+    async def get_memory(self, tenant: str, request: api.GetMemoryRequest) -> api.GetMemoryResponse:
+        row = await self._row(tenant, request.session_id)
+        at = request.at if request.HasField("at") else row.head
+        if not 1 <= at <= row.head:
+            message = f"`at` is {at}, but the session's events are numbered 1 to {row.head}."
+            raise RefusalError(StatusCode.OUT_OF_RANGE, message)
+        session = await self._reader.go_through(
+            tenant, row.id, at, lambda events: fold(row.id, islice(events, at))
+        )
+        if session.head < at:
+            raise DamagedLogError(f"Event {session.head + 1} is missing.")
+        return api.GetMemoryResponse(memory=session.memory(), at=at)
 
     async def get_run(self, tenant: str, request: api.GetRunRequest) -> api.GetRunResponse:
         session = await self._load(tenant, request.session_id)

@@ -18,6 +18,7 @@ from toolrail_coordinator.api.refusals import (
     checked_session_id,
     invalid,
 )
+from toolrail_coordinator.api.seeding import check_seed
 from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.api.watching import WatchingService
 from toolrail_coordinator.core.catalog import CatalogError
@@ -41,6 +42,9 @@ class StartingService(WatchingService):
             session_id=start.session_id, run_id=start.event.run_started.run_id
         )
         try:
+            if request.memory:
+                session = None if start.is_new else await self._load(tenant, start.session_id)
+                check_seed(request.memory, session)
             if await self._start(start, request):
                 return response
             await self._join(start, request)
@@ -71,16 +75,16 @@ class StartingService(WatchingService):
             user=request.user,
             context_names=_context_names(request.context),
             traceparent=request_traceparent.get(),
+            memory=request.memory,
+            tools=request.tools if request.HasField("tools") else None,
         )
-        # The context is left out: a caller's token may have been renewed since the first try.
-        essence = "\0".join((request.agent, request.session_id, request.user, request.input))
         return Start(
             tenant=tenant,
             session_id=session_id,
             is_new=not request.session_id,
             event=stamp(pb.Event(number=0 if request.session_id else 1, run_started=started)),
             request_id=request.request_id or started.run_id,
-            digest=hashlib.sha256(essence.encode()).digest()[:16],
+            digest=_digest(request),
             sealed_context=self._parts.sealer.seal(session_id, request.context),
         )
 
@@ -130,6 +134,17 @@ class StartingService(WatchingService):
         for run in (await self._load(tenant, row.id)).runs:
             if any(each.input.run_id == response.run_id for each in run.joined):
                 response.run_id, response.joined = run.id, True
+
+
+def _digest(request: api.StartRunRequest) -> bytes:
+    """The context is left out: a caller's token may have been renewed since the first try."""
+    essence = "\0".join((request.agent, request.session_id, request.user, request.input))
+    digest = hashlib.sha256(essence.encode())
+    tools = sorted(set(request.tools.names)) if request.HasField("tools") else None
+    if request.memory or tools is not None:
+        digest.update(b"\xff")  # which no UTF-8 text holds, so no input can pass for the rest
+        digest.update(json.dumps([sorted(request.memory.items()), tools]).encode())
+    return digest.digest()[:16]
 
 
 def _context_names(context: str) -> list[str]:

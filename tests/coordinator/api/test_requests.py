@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import json
 import uuid
 
@@ -36,6 +37,19 @@ async def test_a_request_id_is_safe_when_continuing_a_session(client):
     assert len((await client.get_session(session_id)).runs) == 3
 
 
+@pytest.mark.parametrize("tools", [None, [], ["read", "echo"]])
+async def test_the_log_tells_all_tools_from_none_and_from_some(client, tools):
+    run = await client.run("agent", "Hi.", tools=tools)
+    started = (await client.events(run.session_id))[0].run_started
+    assert (list(started.tools.names) if started.HasField("tools") else None) == tools
+
+
+async def test_a_plain_request_has_the_digest_that_earlier_releases_stored(fleet, client):
+    run = await client.run("agent", "Hi.", user="u")
+    (row,) = await fleet.sql("SELECT digest FROM start_requests WHERE run_id = $1", run.id)
+    assert row["digest"] == hashlib.sha256(b"agent\0\0u\0Hi.").digest()[:16]
+
+
 async def test_a_session_keeps_its_agent_and_user(fleet, client):
     run = await start_step(fleet, client, call("read", label="a", until="busy"), user="u1")
     for agent, user, status in [
@@ -51,12 +65,16 @@ async def test_a_session_keeps_its_agent_and_user(fleet, client):
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        ({"agent": "agnet"}, "NOT_FOUND", "No agent is named 'agnet' (published: agent, brief"),
+        ({"agent": "agnet"}, "NOT_FOUND", "No agent is named 'agnet' (published: agent, "),
         ({"input": " "}, "INVALID_ARGUMENT", "input is empty"),
         ({"input": "\ud800"}, "INVALID_ARGUMENT", "lone surrogate"),
         ({"input": "x" * 17 * 2**20}, "RESOURCE_EXHAUSTED", "larger than max"),
         ({"user": "a\0b"}, "INVALID_ARGUMENT", "`user`"),
         ({"context": {"a": object()}}, "INVALID_ARGUMENT", "no JSON form"),
+        ({"memory": {"a": float("nan")}}, "INVALID_ARGUMENT", "'a' in `memory` has no JSON form"),
+        ({"memory": {1: 1}}, "INVALID_ARGUMENT", "key of `memory` must be a string"),
+        ({"memory": {"a": "x" * 2**20}}, "INVALID_ARGUMENT", "past 1 MiB"),
+        ({"tools": "read"}, "INVALID_ARGUMENT", "must be a list"),
         ({"session_id": "nonsense"}, "NOT_FOUND", "No session"),
         ({"session_id": str(uuid.UUID(int=1))}, "NOT_FOUND", "No session"),
     ],

@@ -48,6 +48,7 @@ async def test_tenants_see_only_their_own_and_cannot_crowd_each_other_out(own_fl
             for request in [
                 client.start("agent", "hi", session_id=run.session_id),
                 client.get_session(run.session_id),
+                client.get_memory(run.session_id),
                 client.get_run(run.session_id),
                 client.wait(run.session_id),
                 client.events(run.session_id),

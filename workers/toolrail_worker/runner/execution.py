@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from toolrail.context import Context
 from toolrail.errors import ToolError
+from toolrail.memory import OVERFILLED, overfills
 from toolrail.payloads import is_storable, storable, to_json
 from toolrail.signatures import describe_faults
 from toolrail.tools import Approval
@@ -19,7 +20,6 @@ from toolrail_worker.runner.app import App
 from toolrail_worker.runner.resources import Resources
 
 MAX_RESULT_BYTES = 16 * 2**20
-MAX_MEMORY_BYTES = 2**20
 _MAX_MESSAGE_CHARACTERS = 2**16
 
 
@@ -66,9 +66,8 @@ class Execution:
             return self._invalid(f"it is larger than {MAX_RESULT_BYTES // 2**20} MiB", result)
         if faults := self._faults(value, result):
             return self._invalid(f"it breaks the declared output: {faults}", result)
-        if memory and self._overfills(memory):
-            limit = MAX_MEMORY_BYTES // 2**20
-            return self._invalid(f"it would take working memory past {limit} MiB", result)
+        if memory and overfills(self._job.attempt.memory, memory):
+            return self._invalid(OVERFILLED, result)
         outcome = pb.Outcome(ending=pb.ENDING_RETURNED, result=result, memory=memory)
         outcome.is_json = not isinstance(value, str)
         return self.ended(outcome)
@@ -124,15 +123,6 @@ class Execution:
         return self.ended(
             pb.Outcome(ending=pb.ENDING_INVALID_OUTPUT, cause=cause, detail=_clipped(detail))
         )
-
-    def _overfills(self, writes: dict[str, str]) -> bool:
-        """Memory that is already past the limit may still shrink."""
-
-        def size(memory: dict[str, str]) -> int:
-            return sum(len((key + value).encode()) for key, value in memory.items() if value)
-
-        before = dict(self._job.attempt.memory)
-        return size(before | writes) > max(MAX_MEMORY_BYTES, size(before))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -1,0 +1,75 @@
+"""From a caller's Python values to the API's requests, refusing what they cannot carry."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from toolrail.errors import RequestError
+from toolrail.payloads import is_storable, to_json
+from toolrail.v1.coordinator_pb2 import StartRunRequest
+from toolrail.v1.event_pb2 import ToolNames
+
+
+def start_request(
+    agent: str,
+    input: str,
+    *,
+    session_id: str | None = None,
+    user: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    memory: Mapping[str, Any] | None = None,
+    tools: Sequence[str] | None = None,
+    request_id: str | None = None,
+    interrupt: bool = False,
+) -> StartRunRequest:
+    check_text(agent=agent, input=input, user=user or "", request_id=request_id or "")
+    return StartRunRequest(
+        agent=agent,
+        input=input,
+        session_id=session_id,
+        user=user,
+        context=_json("The context", dict(context)) if context else None,
+        memory=None if memory is None else _seed(memory),
+        tools=None if tools is None else _tool_names(tools),
+        request_id=request_id or uuid.uuid4().hex,
+        interrupt=interrupt,
+    )
+
+
+def check_text(**fields: object) -> None:
+    for name, value in fields.items():
+        _text(f"`{name}`", value)
+
+
+def _seed(memory: Mapping[str, Any]) -> dict[str, str]:
+    if not isinstance(memory, Mapping):
+        raise _invalid(f"`memory` must be a dictionary, not {type(memory).__name__}.")
+    return {
+        _text("A key of `memory`", key): _json(f"The value of {key!r} in `memory`", value)
+        for key, value in memory.items()
+    }
+
+
+def _tool_names(tools: Sequence[str]) -> ToolNames:
+    if isinstance(tools, str):
+        raise _invalid(f"`tools` must be a list of names, such as [{tools!r}].")
+    return ToolNames(names=[_text("A name in `tools`", name) for name in tools])
+
+
+def _text(what: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise _invalid(f"{what} must be a string, not {type(value).__name__}.")
+    if not is_storable(value):
+        raise _invalid(f"{what} holds a lone surrogate, which is not text. Decode it properly.")
+    return value
+
+
+def _json(what: str, value: object) -> str:
+    try:
+        return to_json(value)
+    except ValueError as error:
+        raise _invalid(f"{what} has no JSON form: {error}.") from error
+
+
+def _invalid(message: str) -> RequestError:
+    return RequestError("INVALID_ARGUMENT", message)
