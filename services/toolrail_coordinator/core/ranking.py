@@ -16,10 +16,12 @@ _UNSPACED = re.compile(
 )
 _QUERY_END = 500
 """How many characters count at each end of a long query."""
+_MOST_OF_A_TOOL = 20_000
+"""How many characters of a tool's text count."""
 
 
 class Index:
-    """An index in memory, which holds no thread or file once it is built."""
+    """An index in memory, with no file, and no thread beyond those that end with its building."""
 
     def __init__(self, tools: Sequence[Tool]) -> None:
         import tantivy  # here, so that only a coordinator with a large agent loads it
@@ -38,7 +40,9 @@ class Index:
         self._schema = fields.build()
         index = tantivy.Index(self._schema)
         index.register_tokenizer("words", self._analyzer)
-        writer = index.writer(num_threads=1)
+        # One thread that never runs out of room writes one segment, where a document's number is
+        # its tool's place. The room is only a limit: it is not allocated.
+        writer = index.writer(heap_size=2**31, num_threads=1)
         for tool in tools:
             writer.add_document(tantivy.Document(text=_spaced(_text_of(tool))))
         writer.commit()
@@ -64,18 +68,20 @@ class Index:
 
 
 def _text_of(tool: Tool) -> str:
-    texts = [tool.name, tool.name, tool.description]
+    texts = [tool.name, tool.name, tool.description]  # the name counts double
 
     def collect(schema: dict[str, Any]) -> dict[str, Any]:
-        for keyword in ("description", "const", "properties", "enum"):
-            value = schema.get(keyword)
-            found = value if isinstance(value, dict | list) else [value]
-            texts.extend(each for each in found if isinstance(each, str))
+        found = [schema.get("description"), schema.get("const")]
+        if isinstance(names := schema.get("properties"), dict):
+            found += names
+        if isinstance(values := schema.get("enum"), list):
+            found += values
+        texts.extend(each for each in found if isinstance(each, str))
         return schema
 
     with suppress(ValueError, RecursionError):
         json.loads(tool.parameters, object_hook=collect)
-    return " ".join(texts)
+    return " ".join(texts)[:_MOST_OF_A_TOOL]
 
 
 def _spaced(text: str) -> str:
