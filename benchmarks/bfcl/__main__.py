@@ -1,4 +1,4 @@
-"""BFCL through Toolrail: the tool contract on all of it, and the local model on a sample."""
+"""BFCL through Toolrail: the ranking of tools, the tool contract, and the local model."""
 
 import argparse
 import asyncio
@@ -9,13 +9,16 @@ from pathlib import Path
 from benchmarks.bfcl.cases import CACHE
 from benchmarks.bfcl.contract import check_contract
 from benchmarks.bfcl.model import measure_model
+from benchmarks.bfcl.ranking import check_ranking
 from tests.rig.fleet import open_fleet
 from toolrail.errors import SetupError
+
+PARTS = ["ranking", "contract", "model"]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bfcl", description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["contract", "model"], help="default: both")
+    parser.add_argument("part", nargs="?", choices=PARTS, help="default: all")
     parser.add_argument("--cases", type=int, default=100, help="how many the model gets")
     parser.add_argument(
         "--replies",
@@ -31,11 +34,14 @@ def parse_arguments() -> argparse.Namespace:
 
 async def main(arguments: argparse.Namespace) -> int:
     passed = True
-    for part in [arguments.part] if arguments.part else ["contract", "model"]:
+    for part in [arguments.part] if arguments.part else PARTS:
+        if part == "ranking":
+            passed &= check_ranking()
+            continue
         with tempfile.TemporaryDirectory() as folder:
             async with open_fleet(Path(folder)) as fleet:
                 if part == "contract":
-                    passed = await check_contract(fleet)
+                    passed &= await check_contract(fleet)
                 else:
                     await measure_model(fleet, arguments.cases, arguments.replies)
     return 0 if passed else 1
