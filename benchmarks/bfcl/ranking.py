@@ -41,14 +41,16 @@ def measure(title: str, cases: list[Case], catalog: dict[str, Tool]) -> float:
     started = time.perf_counter()
     index = Index(list(catalog.values()))
     building = time.perf_counter() - started
-    hits, seconds = Counter[int](), []
+    hits, by_name, seconds = Counter[int](), 0, []
     for case in cases:
         started = time.perf_counter()
         ranked = index.rank(case.question, SHOWN)
         seconds.append(time.perf_counter() - started)
         right = {catalog[_key(case.tool(name))].name for name, _ in case.answer}
         hits.update(most for most in (1, 5, SHOWN) if right <= set(ranked[:most]))
-    shares = [f"{hits[most]} ({hits[most] / len(cases):.1%})" for most in (1, 5, SHOWN)]
+        by_name += {name for name, _ in case.answer} <= {name.rstrip("-") for name in ranked}
+    counts = [hits[1], hits[5], hits[SHOWN], by_name]
+    shares = [f"{count} ({count / len(cases):.1%})" for count in counts]
     timings = [f"{building * 1000:.0f} ms", f"{statistics.median(seconds) * 1000:.2f} ms"]
     print(f"| {title}", len(catalog), len(cases), *shares, *timings, sep=" | ", end=" |\n")
     return hits[SHOWN] / len(cases)
@@ -57,8 +59,9 @@ def measure(title: str, cases: list[Case], catalog: dict[str, Tool]) -> float:
 def check_ranking() -> bool:
     """Whether `multiple`, the only set that the ranking is tuned on, meets the target."""
     Index([])  # loads the library, which is no part of the time to build
-    print(f"| Set | Tools | Questions | First | In 5 | In {SHOWN} | Build | Median query |")
-    print("|---" * 8 + "|")
+    shares = f"First | In 5 | In {SHOWN} | It or a namesake in {SHOWN}"
+    print(f"| Set | Tools | Questions | {shares} | Build | Median query |")
+    print("|---" * 9 + "|")
     tuned, untuned = load("multiple"), load("live_multiple")
     share = measure("multiple", tuned, catalog_of(tuned))
     measure("live_multiple", untuned, catalog_of(untuned))
