@@ -1,8 +1,9 @@
-"""One SGLang server on loopback, which never outlives this process."""
+"""One SGLang server on loopback, with a key of its own, which never outlives this process."""
 
 import fcntl
 import http.client
 import os
+import secrets
 import shlex
 import shutil
 import signal
@@ -11,30 +12,37 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 from toolrail.errors import SetupError
 from toolrail_models.settings import Settings
 
 _POLL_SECONDS = 0.1
+_WITH_KEY = (
+    "import runpy, sys; sys.argv += ['--api-key', input()]; "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
+"""`python -m`, with the key from standard input: anyone can read a command line."""
 
 
 class Engine:
     """Making one returns when it is ready. `ended` is set once it has exited, for any reason."""
 
     def __init__(self, settings: Settings) -> None:
-        self.port = _free_port()
+        self.key = secrets.token_hex()
         self.ended = threading.Event()
         self._last_words = ""
-        self._process, self._lifeline = _spawn(_command(settings, self.port))
-        self._echo = threading.Thread(target=self._copy_output, daemon=True)
-        self._echo.start()
-        threading.Thread(target=self._reap, daemon=True).start()
-        try:
-            self._wait_until_ready(settings.start_seconds)
-        except BaseException:
-            self.stop()
-            raise
+        with _reserved_port() as self.port:
+            self._process, self._lifeline = _spawn(_command(settings, self.port), self.key)
+            self._echo = threading.Thread(target=self._copy_output, daemon=True)
+            self._echo.start()
+            threading.Thread(target=self._reap, daemon=True).start()
+            try:
+                self._wait_until_ready(settings.start_seconds)
+            except BaseException:
+                self.stop()
+                raise
 
     def stop(self) -> None:
         self._lifeline.close()
@@ -83,7 +91,7 @@ def _command(settings: Settings, port: int) -> list[str]:
             "Set --engine-python to a Python that has SGLang."
         )
     return [
-        *(python, "-m", "sglang.launch_server", "--model-path", settings.model),
+        *(python, "-c", _WITH_KEY, "sglang.launch_server", "--model-path", settings.model),
         *("--tp-size", str(settings.tensor_parallel)),
         *("--tool-call-parser", settings.tool_call_parser),
         *(("--reasoning-parser", settings.reasoning_parser) if settings.reasoning_parser else ()),
@@ -93,7 +101,7 @@ def _command(settings: Settings, port: int) -> list[str]:
     ]
 
 
-def _spawn(command: list[str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def _spawn(command: list[str], key: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """The kernel kills the command's whole process group when either end of the socket closes.
 
     Either end, because a Ray worker that is about to exit first kills its direct children only.
@@ -116,7 +124,7 @@ def _spawn(command: list[str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
     assert process.stdin
     with process.stdin as gate:
-        gate.write(b"\n")
+        gate.write(f"\n{key}\n".encode())
     return process, ours
 
 
@@ -127,7 +135,13 @@ def _environment() -> dict[str, str]:
     return kept
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port: int = listener.getsockname()[1]
-        return port
+@contextmanager
+def _reserved_port() -> Iterator[int]:
+    """SGLang listens only after minutes of loading. Till then the kernel must not give it away.
+
+    A server can still bind it, because this socket allows reuse and does not listen.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]

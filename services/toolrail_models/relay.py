@@ -24,11 +24,14 @@ _PROMPT_READS = 2
 
 
 class Relay:
-    def __init__(self, port: int, key_digest: bytes, coalesce_seconds: float) -> None:
+    def __init__(
+        self, port: int, engine_key: str, key_digest: bytes, coalesce_seconds: float
+    ) -> None:
         self._key_digest = key_digest
         self._coalesce_seconds = coalesce_seconds
         self._http = aiohttp.ClientSession(
             f"http://127.0.0.1:{port}",
+            headers={"Authorization": f"Bearer {engine_key}"},
             # SGLang closes a connection after 5 idle seconds, which a request could race with.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
             cookie_jar=aiohttp.DummyCookieJar(),

@@ -44,7 +44,8 @@ class Replica:
     @cached_property
     def _relay(self) -> Relay:
         """Made on first use, in the event loop that serves requests."""
-        return Relay(self._engine.port, self._key_digest, self._settings.coalesce_ms / 1000)
+        engine, coalesce_seconds = self._engine, self._settings.coalesce_ms / 1000
+        return Relay(engine.port, engine.key, self._key_digest, coalesce_seconds)
 
     def _exit_with_engine(self) -> None:
         """Serve routes around a dead replica at once, but a sick one only after three checks."""

@@ -1,8 +1,11 @@
+import asyncio
 import os
 import signal
+import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from tests.rig.engine import journal, scripted_settings
@@ -32,13 +35,38 @@ async def test_settings_become_arguments_and_keys_stay_behind(tmp_path, monkeypa
     engine = Engine(checked(scripted_settings(tmp_path) | given))
     engine.stop()
     (start,) = journal(tmp_path, what="start")
-    assert start["argv"][4:] == [
+    assert start["argv"][2:] == [
         *("--tp-size", "4", "--tool-call-parser", "auto", "--reasoning-parser", "qwen3"),
         *("--enable-cache-report", "--enable-priority-scheduling", "--x", "a b"),
-        *("--host", "127.0.0.1", "--port", str(engine.port)),
+        *("--host", "127.0.0.1", "--port", str(engine.port), "--api-key", engine.key),
     ]
     assert {"HF_TOKEN", "TOOLRAIL_MODEL_API_KEY"} & set(start["environment"]) == {"HF_TOKEN"}
     await gone(tmp_path)
+
+
+async def test_each_engine_has_a_key_that_no_command_line_or_variable_shows(tmp_path):
+    settings = checked(scripted_settings(tmp_path))
+    engines = await asyncio.gather(*(asyncio.to_thread(Engine, settings) for _ in range(2)))
+    processes = [psutil.Process(each["pid"]) for each in journal(tmp_path, what="start")]
+    shown = str([(each.cmdline(), each.environ()) for each in processes])
+    for engine in engines:
+        engine.stop()
+    assert engines[0].key != engines[1].key
+    assert all(str(each.port) in shown and each.key not in shown for each in engines)
+
+
+async def test_its_port_is_held_while_it_loads(tmp_path):
+    settings = checked(scripted_settings(tmp_path) | {"engine_args": "--hang"})
+    starting = asyncio.create_task(asyncio.to_thread(Engine, settings))
+    (start,) = await until(lambda: journal(tmp_path, what="start"))
+    port = int(start["argv"][start["argv"].index("--port") + 1])
+    try:
+        with socket.socket() as other, pytest.raises(OSError, match="in use"):
+            other.bind(("127.0.0.1", port))
+    finally:
+        os.kill(start["pid"], signal.SIGKILL)
+        with pytest.raises(SetupError, match="exited"):
+            await starting
 
 
 @pytest.mark.parametrize("engine_gets", [signal.SIGSTOP, signal.SIGKILL])

@@ -1,4 +1,4 @@
-"""Takes the place of `python -m sglang.launch_server`. Its --model-path is its journal's folder.
+"""Takes the place of the module `sglang.launch_server`. Its --model-path is its journal's folder.
 
 A request's body is its script: `chunks`, the `pause` between them, and the files in that folder to
 wait for, `before` the response and `until` its end. Or it is a `status` to refuse with.
@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -31,8 +32,11 @@ def stream(chunks):
 
 def scripted_settings(folder):
     """The settings that make this the engine."""
-    python = folder / "python"
-    python.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", __file__])} "$@"\n')
+    (package := folder / "sglang").mkdir(exist_ok=True)
+    (package / "__init__.py").touch()
+    shutil.copy(__file__, package / "launch_server.py")
+    python, words = folder / "python", ["env", f"PYTHONPATH={folder}", sys.executable, "-P"]
+    python.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     python.chmod(0o755)
     return {"model": str(folder), "engine_python": str(python), "gpus": 0}
 

@@ -26,7 +26,7 @@ SGLANG = {
     "gpus": 0,
     "tool_call_parser": "qwen",
 }
-_CPU_VARIABLES = {
+CPU_VARIABLES = {
     "SGLANG_USE_CPU_ENGINE": "1",
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -38,8 +38,7 @@ def models_environment(**settings):
     interfaces = [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup]
     assert interfaces == ["lo"], "Ray must have only loopback. Use scripts/with-sglang.sh."
     return (
-        environment(**{"model_api_key": MODEL_KEY, "log_format": "text"} | settings)
-        | _CPU_VARIABLES
+        environment(**{"model_api_key": MODEL_KEY, "log_format": "text"} | settings) | CPU_VARIABLES
     )
 
 

@@ -55,7 +55,14 @@ async def test_bytes_and_the_trace_pass_through(models, folder):
         assert await response.read() == stream(500)
     (request,) = journal(folder, what="request", label="bytes")
     assert request["body"] == body and request["headers"]["traceparent"] == trace
-    assert "Authorization" not in request["headers"]
+
+
+async def test_an_engine_gets_its_own_key_and_not_the_clients(models, folder):
+    await models.ask(label="keyed")
+    (request,) = journal(folder, what="request", label="keyed")
+    (start,) = journal(folder, what="start", pid=request["pid"])
+    assert request["headers"]["Authorization"] == f"Bearer {start['argv'][-1]}"
+    assert MODEL_KEY not in json.dumps(request)
 
 
 async def test_a_refusal_passes_through(models):

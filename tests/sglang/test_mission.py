@@ -6,6 +6,7 @@ import signal
 from contextlib import aclosing
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from tests.rig.fleet import is_alive, open_fleet, until
@@ -66,6 +67,18 @@ async def test_constrained_calls_run_and_later_steps_hit_the_cache(fleet, client
     assert len(shares) >= 12 and min(shares) >= 0.9
 
 
+@pytest.mark.parametrize("headers", [{}, {"Authorization": f"Bearer {MODEL_KEY}"}])
+async def test_an_engine_serves_only_its_replica(models, headers):
+    body = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+    statuses = []
+    async with aiohttp.ClientSession(headers=headers) as http:
+        for port in models.engines():
+            for route in ("v1/chat/completions", "flush_cache"):
+                async with http.post(f"http://127.0.0.1:{port}/{route}", json=body) as response:
+                    statuses.append(response.status)
+    assert statuses == [401] * 4
+
+
 async def test_changing_replicas_and_workers_under_load_loses_nothing(fleet, client, models):
     runs, changing = [], True
 
@@ -113,10 +126,14 @@ async def test_killing_a_replica_mid_reply_does_not_fail_the_run(client, models)
 
 
 async def busy_engine(models):
-    """The only one with a request. A health check may be another's for a moment."""
-    busy = []
-    for port, engine in models.engines().items():
-        async with models.http.get(f"http://127.0.0.1:{port}/v1/loads") as response:
-            if any(each["num_running_reqs"] for each in (await response.json())["loads"]):
-                busy.append(engine)
-    return busy[0] if len(busy) == 1 else None
+    """The one that uses far more CPU, if either does. A health check costs an engine one token."""
+    engines = list(models.engines().values())
+
+    def cpu_seconds(engine):
+        return sum(each.cpu_times().user for each in engine.children(recursive=True))
+
+    before = {each: cpu_seconds(each) for each in engines}
+    await asyncio.sleep(0.3)
+    used = {each: cpu_seconds(each) - before[each] for each in engines}
+    idle, busy = sorted(engines, key=used.get)
+    return busy if used[busy] > 0.05 + 3 * used[idle] else None
