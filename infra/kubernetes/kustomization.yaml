@@ -12,6 +12,7 @@ images:
 
 configMapGenerator:
   - name: telemetry
+    options: {disableNameSuffixHash: true} # Kustomize would not rename it inside the RayService
     literals:
       - OTEL_EXPORTER_OTLP_ENDPOINT=http://collector.monitoring:4318
       - OTEL_METRIC_EXPORT_INTERVAL=10000

@@ -26,6 +26,8 @@ spec:
           containers:
             - name: ray
               image: toolrail-models
+              envFrom: &telemetry
+                - configMapRef: {name: telemetry}
               env: &env
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
                 - {name: RAY_worker_niceness, value: "0"} # engines inherit it
@@ -52,6 +54,7 @@ spec:
             containers:
               - name: ray
                 image: toolrail-models
+                envFrom: *telemetry
                 env: *env
                 resources:
                   limits: {cpu: 8, memory: 64Gi, nvidia.com/gpu: 1}
