@@ -21,6 +21,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 test-deployment: $(INSTALLED)
+	scripts/with-sglang.sh
 	$(BIN)/python -m tests.infra $(ARGS)
 
 protos: $(INSTALLED)

@@ -137,15 +137,18 @@ services:
         reservations:
           devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
     healthcheck:
+      # The key goes by a pipe, because any user of the machine can read curl's command line.
       test:
         - CMD-SHELL
-        - 'curl -fsS -H "Authorization: Bearer $$TOOLRAIL_MODEL_API_KEY" http://127.0.0.1:8000/v1/models'
+        - >-
+          echo "Authorization: Bearer $$TOOLRAIL_MODEL_API_KEY"
+          | curl -fsS -H @- http://127.0.0.1:8000/v1/models
       interval: 15s
       start_period: 30m # the first start downloads the weights
 
   collector:
     <<: *service
-    image: otel/opentelemetry-collector:0.140.0
+    image: otel/opentelemetry-collector:0.152.0
     user: "10001"
     command: [--config=/etc/otelcol/config.yaml]
     volumes: [./infra/collector.yml:/etc/otelcol/config.yaml:ro]
@@ -160,28 +163,15 @@ services:
 
   prometheus:
     <<: *service
-    image: prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.5.3
     user: nobody
-    command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.user-assets=/etc/prometheus/dashboard # served at /user/
     volumes:
       - ./infra/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./infra/dashboard:/etc/prometheus/dashboard:ro
       - prometheus:/prometheus
-    networks: [backend]
-
-  grafana:
-    <<: *service
-    image: grafana/grafana:12.3.1
-    user: "472"
-    environment:
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?run infra/make-env.sh}
-      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/toolrail.json
-      GF_ANALYTICS_REPORTING_ENABLED: "false"
-      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
-      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
-      GF_NEWS_NEWS_FEED_ENABLED: "false"
-      GF_PLUGINS_PREINSTALL_DISABLED: "true"
-    volumes:
-      - ./infra/grafana/datasource.yml:/etc/grafana/provisioning/datasources/toolrail.yml:ro
-      - ./infra/grafana/dashboard.json:/etc/grafana/dashboards/toolrail.json:ro
-    ports: [127.0.0.1:3000:3000]
+    ports: [127.0.0.1:9090:9090]
     networks: [backend]

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs `python -m "$@"` with Ray, a CPU build of SGLang and a small model, on loopback only.
 # The first run puts them under .cache/sglang (about 3.5 GB). Needs the project's .venv.
+# With no arguments it only installs SGLang and the model.
 set -eu
 cd "$(dirname "$0")/.."
 cache=$PWD/.cache/sglang
@@ -46,9 +47,10 @@ huggingface_hub.snapshot_download(name, allow_patterns=files, local_dir=sys.argv
 }
 
 mkdir -p "$cache"
-once ray pyproject.toml constraints.txt
 once engine $recipe/requirements.txt $recipe/without-dependencies.txt $recipe/*.py $recipe/*.pth
 once model $recipe/model.txt
+[ $# -gt 0 ] || exit 0
+once ray pyproject.toml constraints.txt
 .venv/bin/python -c 'from toolrail_cli.stack.programs import SERVERS, install; install(*SERVERS)'
 
 exec "$cache/ray/bin/python" -m benchmarks.network "$cache/ray/bin/python" -m "$@"

@@ -1,5 +1,6 @@
 """docker-compose.yml as Compose renders it, and its services as plain processes."""
 
+import asyncio
 import json
 import os
 import pwd
@@ -9,29 +10,34 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from tests.infra import debian
 from tests.rig.fleet import until
+from tests.rig.models import SGLANG
 from toolrail_cli.stack.children import child
 from toolrail_cli.stack.programs import SERVERS, install
 
 ROOT = Path(__file__).parents[2]
 FILE = ROOT / "docker-compose.yml"
 _INSTALLS = ROOT / ".cache/deployment"
-_PACKAGES = ("docker-compose 5.*", "jaeger-all-in-one 1.31.*", "prometheus 2.34.*")
+_PACKAGES = ("docker-compose 5.*", "jaeger-all-in-one 1.31.*", "kustomize 5.*")
 AS_PID_1 = ("unshare", "--map-current-user", "--pid", "--kill-child", "--mount-proc")
 
 
 @cache
 def programs():
     """A PATH."""
-    return os.pathsep.join(map(str, [install(*SERVERS), install(*_PACKAGES), os.defpath]))
+    folders = [install(*SERVERS), install(*_PACKAGES), debian.install(_INSTALLS / "debian")]
+    return os.pathsep.join(map(str, [*folders, os.defpath]))
 
 
 def install_extra(extra):
-    """What infra/Dockerfile installs and no more, so that a missing requirement shows."""
+    """What an image installs and no more, so that a missing requirement shows."""
     subprocess.run([sys.executable, "-m", "venv", "--clear", _INSTALLS / extra], check=True)
     pip = [_INSTALLS / extra / "bin/python", "-I", "-m", "pip", "--disable-pip-version-check"]
     wanted = ["--constraint", ROOT / "constraints.txt", f"{ROOT}[{extra}]"]
     subprocess.run([*pip, "install", "--quiet", *wanted], check=True)
+    (commands := _INSTALLS / extra / "commands").mkdir()
+    (commands / "toolrail").symlink_to("../bin/toolrail")
 
 
 def make_env(path):
@@ -56,7 +62,7 @@ def services(env_file, *options):
 
 
 class Processes:
-    """Each gets its service's environment and a PATH, and nothing of ours."""
+    """Each gets its service's environment, a PATH and a HOME, and nothing of ours."""
 
     def __init__(self, services, folder, stack):
         self.services, self._folder, self._stack = services, folder, stack
@@ -74,7 +80,7 @@ class Processes:
                 f"{word.removesuffix(target)}={source}" if word.endswith(target) else word
                 for word in words
             ]
-        env = self._environment(name) | (env or {})
+        env = self._environment(name) | {"HOME": str(options["cwd"])} | (env or {})
         log = self._folder / f"{name}-{self._count}.log"
         options.setdefault("stop_signal", signal.SIGKILL)
         argv = ["env", *before, *words]  # which looks in the new PATH
@@ -98,22 +104,27 @@ class Processes:
         stop = {"stop_signal": signal.SIGINT, "death_signal": signal.SIGQUIT}
         return self.start("postgres", command=command, **options, **stop)
 
-    async def healthy(self, name, process):
+    async def healthy(self, name, process, seconds=60):
         kind, *argv = self.services[name]["healthcheck"]["test"]
-        assert kind == "CMD"
+        if kind == "CMD-SHELL":
+            argv = ["sh", "-c", argv[0].replace("$$", "$")]
 
-        def passes():
+        async def passes():
+            await asyncio.sleep(0.2)
             process.check()
             done = subprocess.run(argv, env=self._environment(name), capture_output=True)
             return done.returncode == 0
 
-        await until(passes, 60)
+        await until(passes, seconds)
 
     def _environment(self, name):
         service, path = self.services[name], programs()
-        if "build" in service:
-            path = f"{_INSTALLS / service['build']['args']['EXTRA']}/bin{os.pathsep}{path}"
-        return {"PATH": path} | service.get("environment", {})
+        if name == "models":  # in its image, `python3` is SGLang's
+            path = f"{_INSTALLS}/models/commands:{SGLANG['engine_python'].parent}:{path}"
+        elif "build" in service:
+            path = f"{_INSTALLS / service['build']['args']['EXTRA']}/bin:{path}"
+        given = service.get("environment", {})
+        return {"PATH": path} | {key: value for key, value in given.items() if value is not None}
 
     def _home(self, name):
         (folder := self._folder / name).mkdir(0o700, exist_ok=True)

@@ -2,11 +2,12 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 import yaml
 
-from tests.infra.compose import ROOT, config, make_env, services
+from tests.infra.compose import ROOT, config, make_env, programs, services
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_only_the_public_ports_are_published_and_on_loopback(env_file):
         for name, service in services(env_file, "--profile", "gpu").items()
         for port in service.get("ports", [])
     }
-    assert published == {(name, "127.0.0.1") for name in ("coordinator", "jaeger", "grafana")}
+    assert published == {(name, "127.0.0.1") for name in ("coordinator", "jaeger", "prometheus")}
 
 
 def test_nothing_runs_as_root(env_file):
@@ -76,3 +77,16 @@ def test_workers_in_kubernetes_get_the_same_two_secrets():
     keys = {e["valueFrom"]["secretKeyRef"]["key"] for e in container["env"] if "valueFrom" in e}
     assert keys == {"TOOLRAIL_API_KEY", "TOOLRAIL_REDIS_URL"}
     assert not any("secretRef" in source for source in container["envFrom"])
+
+
+def test_every_pod_in_kubernetes_exports_telemetry():
+    argv = ["kustomize", "build", ROOT / "infra/kubernetes"]
+    built = subprocess.run(argv, env={"PATH": programs()}, capture_output=True, check=True).stdout
+    objects = list(yaml.safe_load_all(built))
+    (settings,) = (each for each in objects if each["kind"] == "ConfigMap")
+    (ray,) = (each["spec"]["rayClusterConfig"] for each in objects if each["kind"] == "RayService")
+    deployments = [each["spec"] for each in objects if each["kind"] == "Deployment"]
+    assert "OTEL_EXPORTER_OTLP_ENDPOINT" in settings["data"]
+    for group in [*deployments, ray["headGroupSpec"], *ray["workerGroupSpecs"]]:
+        (container,) = group["template"]["spec"]["containers"]
+        assert {"configMapRef": {"name": settings["metadata"]["name"]}} in container["envFrom"]

@@ -3,115 +3,66 @@
 import asyncio
 import json
 import math
+import os
 import re
-from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
-from urllib.parse import urlsplit
+import shutil
+import subprocess
 
-import aiohttp
 import asyncpg
 import psutil
 import pytest
 import redis
 import yaml
 
-from tests.infra.collector import ZIPKIN_PORT, collector
-from tests.infra.compose import AS_PID_1, ROOT, Processes, make_env, services
+from tests.infra.compose import ROOT, make_env
+from tests.infra.deployment import get, open_deployment
 from tests.rig.fleet import APP, until
-from tests.rig.model import call, script, scripted_model
-from toolrail import AsyncClient
+from tests.rig.model import call, script
 
 INFRA = ROOT / "infra"
-PROMETHEUS = yaml.safe_load((INFRA / "grafana/datasource.yml").read_text())["datasources"][0]["url"]
-
-
-@dataclass
-class Deployment:
-    processes: Processes
-    client: AsyncClient
-    jaeger: str
-
-    async def worker(self, **options):
-        worker = self.processes.start("worker", before=AS_PID_1, **options)
-        await until(lambda: " serves " in worker.log.read_text() or worker.check(), 60)
-        return worker
-
-    async def refund(self):
-        steps = (
-            [call("get_order", order_id="A17"), call("list_orders")],
-            [call("refund_order", order_id="B42", amount=0.01)],
-        )
-        run = await self.client.run("support", script(*steps), user="c-17")
-        assert run.status == "completed"
-        assert [each.error for each in run.calls] == [None] * 3
-        return run
+PANELS = json.loads((INFRA / "dashboard/toolrail.json").read_text())["panels"]
+CHROMIUM = shutil.which("chromium")
 
 
 @pytest.fixture(scope="module")
 async def deployment(tmp_path_factory):
-    interfaces = [name for name, status in psutil.net_if_stats().items() if status.isup]
-    assert interfaces == ["lo"], "These listen on every address. Use `make test-deployment`."
-    folder = tmp_path_factory.mktemp("compose")
-    secrets = make_env(folder / "env")
-    rendered = services(folder / "env")
-    async with AsyncExitStack() as stack:
-        processes = Processes(rendered, folder, stack)
-        model = urlsplit(rendered["coordinator"]["environment"]["TOOLRAIL_MODEL_URL"])
-        await stack.enter_async_context(scripted_model(model.port))
-        config = yaml.safe_load((INFRA / "collector.yml").read_text())
-        await stack.enter_async_context(collector(config))
-        zipkin = f"--collector.zipkin.host-port=:{ZIPKIN_PORT}"
-        processes.start("jaeger", command=["jaeger-all-in-one", zipkin])
-        processes.start("prometheus", before=["prometheus"])
-        await processes.healthy("redis", processes.start("redis"))
-        await processes.healthy("postgres", processes.start_postgres())
-        processes.start("migrate").finish()
-        await processes.healthy("coordinator", processes.start("coordinator"))
-
-        client = AsyncClient(
-            published(rendered["coordinator"]), api_key=secrets["TOOLRAIL_API_KEY"]
-        )
-        stack.push_async_callback(client.close)
-        deployment = Deployment(processes, client, f"http://{published(rendered['jaeger'])}")
+    make_env(env_file := tmp_path_factory.mktemp("compose") / "env")
+    async with open_deployment(env_file) as deployment:
         for _ in range(2):
             await deployment.worker()
         yield deployment
 
 
-def published(service):
-    (port,) = service["ports"]
-    return f"{port['host_ip']}:{port['target']}"
+@pytest.fixture(scope="module")
+async def traffic(deployment):
+    async def runs_have_a_rate():
+        await refund(deployment)
+        await asyncio.sleep(0.5)
+        return any((await values(deployment, "rate(toolrail_runs_total[2m])")).values())
+
+    await until(runs_have_a_rate, 60)
 
 
-async def get(url, **query):
-    async with aiohttp.request("GET", url, params=query, raise_for_status=True) as response:
-        return (await response.json())["data"]
+async def refund(deployment):
+    steps = (
+        [call("get_order", order_id="A17"), call("list_orders")],
+        [call("refund_order", order_id="B42", amount=0.01)],
+    )
+    run = await deployment.client.run("support", script(*steps), user="c-17")
+    assert run.status == "completed"
+    assert [each.error for each in run.calls] == [None] * 3
+    return run
 
 
-async def values(query):
-    found = await get(f"{PROMETHEUS}/api/v1/query", query=query)
-    return [value for each in found["result"] if math.isfinite(value := float(each["value"][1]))]
+async def values(deployment, query):
+    """Each finite one, by its labels."""
+    found = await get(f"{deployment.url('prometheus')}/api/v1/query", query=query)
+    pairs = [(tuple(each["metric"].items()), float(each["value"][1])) for each in found["result"]]
+    return {labels: value for labels, value in pairs if math.isfinite(value)}
 
 
 async def test_a_runs_trace_is_whole_in_jaeger(deployment):
-    run = await deployment.refund()
-    search = {
-        "service": "toolrail-coordinator",
-        "tags": json.dumps({"gen_ai.conversation.id": run.session_id}),
-    }
-
-    async def paths():
-        """From the root to each span, once none lacks its parent."""
-        for trace in await get(f"{deployment.jaeger}/api/traces", **search) or []:
-            spans = {span["spanID"]: span for span in trace["spans"]}
-            with suppress(KeyError):
-                return {path(span, spans) for span in spans.values()}
-        return set()
-
-    def path(span, spans):
-        parents = [path(spans[each["spanID"]], spans) for each in span["references"]]
-        return " > ".join([*parents, span["operationName"].rpartition("/")[2]])
-
+    run = await refund(deployment)
     step = "StartRun > invoke_agent support > step"
     wanted = {f"{step} > chat scripted"} | {
         f"{step} > attempt {tool} > execute_tool {tool}"
@@ -119,28 +70,34 @@ async def test_a_runs_trace_is_whole_in_jaeger(deployment):
     }
 
     async def has_arrived():
-        return wanted <= await paths()
+        return wanted <= await deployment.span_paths(run)
 
     await until(has_arrived, 30)
-    assert "toolrail-worker" in await get(f"{deployment.jaeger}/api/services")
+    assert "toolrail-worker" in await get(f"{deployment.url('jaeger')}/api/services")
 
 
-async def test_every_query_of_the_dashboard_has_data(deployment):
-    panels = json.loads((INFRA / "grafana/dashboard.json").read_text())["panels"]
-    targets = [target for panel in panels for target in panel["targets"]]
-    assert targets
-
-    async def runs_have_a_rate():
-        await deployment.refund()
-        await asyncio.sleep(0.5)
-        return any(await values("rate(toolrail_runs_total[2m])"))
-
-    await until(runs_have_a_rate, 60)
-    for target in targets:
-        assert await values(target["expr"]), target["expr"]
-        found = await get(f"{PROMETHEUS}/api/v1/query", query=target["expr"])
+async def test_every_query_of_the_dashboard_has_data(deployment, traffic):
+    assert PANELS
+    for (target,) in (panel["targets"] for panel in PANELS):
         legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
-        assert all(each["metric"].keys() == legend for each in found["result"]), target["expr"]
+        found = await values(deployment, target["expr"])
+        assert found and all(dict(labels).keys() == legend for labels in found), target["expr"]
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="Drawing the dashboard needs `chromium`.")
+async def test_a_browser_draws_every_panel(deployment, traffic, tmp_path):
+    await asyncio.sleep(1)  # the page's range ends at a whole second
+    argv = [
+        *(CHROMIUM, "--headless", "--disable-gpu", "--disable-background-networking"),
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
+        *(f"--user-data-dir={tmp_path}/profile", f"--screenshot={tmp_path}/dashboard.png"),
+        *("--window-size=1440,1000", "--virtual-time-budget=5000", "--dump-dom"),
+        f"{deployment.url('prometheus')}/user/",
+    ]
+    page = subprocess.run(argv, capture_output=True, text=True, timeout=60, check=True).stdout
+    sections = re.findall("<section>(.*?)</section>", page)
+    for panel, section in zip(PANELS, sections, strict=True):
+        assert panel["title"] in section and '<path d="M' in section and "NaN" not in section
 
 
 async def test_the_autoscaler_sees_a_backlog_and_a_stopped_worker_drains(deployment, tmp_path):
@@ -155,7 +112,11 @@ async def test_the_autoscaler_sees_a_backlog_and_a_stopped_worker_drains(deploym
     runs = [await client.start("agent", write) for _ in range(8)]
 
     async def wants_another_worker():
-        return sum(await values(trigger["query"])) > float(trigger["threshold"])
+        (depth,) = (await values(deployment, trigger["query"])).values() or [0]
+        return depth > float(trigger["threshold"])
+
+    async def is_content():
+        return not await wants_another_worker()
 
     await until(wants_another_worker, 25)
     (pid_1,) = psutil.Process(first.process.pid).children()
@@ -166,6 +127,7 @@ async def test_the_autoscaler_sees_a_backlog_and_a_stopped_worker_drains(deploym
         assert json.loads((await client.wait(run.session_id)).output) == ["done"]
     await until(lambda: first.process.poll() is not None)
     assert first.process.returncode == 0
+    await until(is_content, 25)
 
 
 async def test_postgres_and_redis_need_their_passwords(deployment):
