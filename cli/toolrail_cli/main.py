@@ -43,9 +43,10 @@ _sessions.command()(sessions.memory)
 _sessions.command()(sessions.cancel)
 app.add_typer(_sessions, name="sessions")
 
-_calls = _group("Find failed calls, and settle those that need a person.")
+_calls = _group("Find failed calls, read results, and settle calls that need a person.")
 _calls.command("list")(calls.list_calls)
-for _verdict in (
+for _action in (
+    calls.result,
     calls.pending,
     calls.resolve,
     calls.approve,
@@ -53,7 +54,7 @@ for _verdict in (
     calls.answer,
     calls.cancel,
 ):
-    _calls.command()(_verdict)
+    _calls.command()(_action)
 app.add_typer(_calls, name="calls")
 
 

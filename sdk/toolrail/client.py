@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack, cast
 
+from toolrail.abridged import read_into, restore_calls, restore_events, restore_runs
 from toolrail.connection import Connection
 from toolrail.requesting import check_text, start_request
 from toolrail.v1 import coordinator_pb2 as api
@@ -91,12 +92,18 @@ class AsyncClient:
     async def wait(self, session_id: str, *, run_id: str | None = None) -> Run:
         """Wait until a run (by default the latest) ends or is waiting for a person."""
         request = api.GetRunRequest(session_id=session_id, run_id=run_id, wait=True)
-        return Run((await self._connection.call("GetRun", request)).run)
+        return await self._get_run(request)
 
     async def get_run(self, session_id: str, *, run_id: str | None = None) -> Run:
         """A run (by default the latest) as it stands."""
         request = api.GetRunRequest(session_id=session_id, run_id=run_id)
-        return Run((await self._connection.call("GetRun", request)).run)
+        return await self._get_run(request)
+
+    async def get_call(self, session_id: str, number: int) -> Call:
+        """One call as it stands, without fetching the session's other results."""
+        call = api.CallView()
+        await read_into(self._connection, session_id, "calls", {number: call})
+        return Call(call)
 
     async def watch(
         self, session_id: str, *, after: int = 0, follow: bool = False
@@ -111,6 +118,7 @@ class AsyncClient:
             return api.WatchSessionRequest(session_id=session_id, after=after, follow=follow)
 
         async for response in self._connection.stream("WatchSession", request):
+            await restore_events(self._connection, session_id, response)
             for event in response.events:
                 if event.number:
                     after = event.number
@@ -169,7 +177,9 @@ class AsyncClient:
 
     async def get_session(self, session_id: str) -> Session:
         request = api.GetSessionRequest(session_id=session_id)
-        return Session(await self._connection.call("GetSession", request))
+        response = await self._connection.call("GetSession", request)
+        await restore_runs(self._connection, response.runs)
+        return Session(response)
 
     async def get_memory(self, session_id: str, at: int | None = None) -> dict[str, Any]:
         """Working memory as it stands, or as it stood just after the event numbered `at`."""
@@ -181,9 +191,10 @@ class AsyncClient:
         """The log as it stands, without waiting for more."""
         events: list[Event] = []
         request = api.ListEventsRequest(session_id=session_id, after=after)
-        while page := (await self._connection.call("ListEvents", request)).events:
-            events += page
-            request.after = page[-1].number
+        while (page := await self._connection.call("ListEvents", request)).events:
+            await restore_events(self._connection, session_id, page)
+            events += page.events
+            request.after = events[-1].number
         return events
 
     async def list_sessions(
@@ -203,6 +214,7 @@ class AsyncClient:
         """Calls that failed, or only those with this code, newest session first."""
         request = api.ListFailedCallsRequest(error=error, page_size=page_size)
         async for page in self._pages("ListFailedCalls", request):
+            await restore_calls(self._connection, page.calls)
             for call in page.calls:
                 yield Call(call)
 
@@ -217,6 +229,11 @@ class AsyncClient:
     ) -> api.StartRunResponse:
         request = start_request(agent, input, **options)
         return cast(api.StartRunResponse, await self._connection.call("StartRun", request))
+
+    async def _get_run(self, request: api.GetRunRequest) -> Run:
+        run = (await self._connection.call("GetRun", request)).run
+        await restore_runs(self._connection, [run])
+        return Run(run)
 
     async def _pending(self, request: api.WatchApprovalsRequest) -> AsyncGenerator[Call]:
         seen: OrderedDict[tuple[str, int], None] = OrderedDict()  # a new stream repeats them

@@ -32,6 +32,8 @@ _CHANNEL_OPTIONS = [
 ]
 # A server that is shutting down ends its streams with CANCELLED.
 _WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+# A worker makes these outside any trace, so each would start one of its own.
+_UNTRACED = ("PublishCatalog", "StageOutcome")
 
 
 class Connection:
@@ -55,7 +57,7 @@ class Connection:
 
     async def call(self, method: str, request: Any) -> Any:
         """If the program uses OpenTelemetry, the request is a span in its current trace."""
-        if "opentelemetry.trace" not in sys.modules or method == "PublishCatalog":
+        if "opentelemetry.trace" not in sys.modules or method in _UNTRACED:
             return await self._call(method, request, self._metadata)
         path = f"toolrail.v1.CoordinatorService/{method}"
         attributes = {"rpc.system.name": "grpc", "rpc.method": path}

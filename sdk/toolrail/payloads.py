@@ -2,8 +2,11 @@
 
 import functools
 import json
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, AnyStr
+
+CHUNK_BYTES = 2**20
+"""What one message of a stream carries: well under the 4 MiB that gRPC takes by default."""
 
 
 def _plain(value: object) -> Any:
@@ -52,3 +55,9 @@ def storable(text: str) -> str:
 
 def is_storable(text: str) -> bool:
     return text.isascii() or storable(text) == text
+
+
+def chunks(payload: AnyStr) -> Iterator[AnyStr]:
+    """Parts of at most `CHUNK_BYTES`. Text is cut between characters."""
+    step = CHUNK_BYTES if isinstance(payload, bytes) or payload.isascii() else CHUNK_BYTES // 4
+    return (payload[at : at + step] for at in range(0, len(payload), step))

@@ -68,6 +68,7 @@ class Client:
     start = _blocking(AsyncClient.start)
     wait = _blocking(AsyncClient.wait)
     get_run = _blocking(AsyncClient.get_run)
+    get_call = _blocking(AsyncClient.get_call)
     cancel = _blocking(AsyncClient.cancel)
     approve = _blocking(AsyncClient.approve)
     deny = _blocking(AsyncClient.deny)

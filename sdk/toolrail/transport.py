@@ -28,6 +28,9 @@ START_WINDOW_SECONDS = 3.0
 KILL_SECONDS = 2.0
 """An attempt is dead this long after its deadline, in either lane, whatever else is paused."""
 
+LARGE_BYTES = 2**18
+"""A larger attempt or outcome is staged in Postgres, and only its ticket goes through Redis."""
+
 _MAILBOX_TTL_SECONDS = 60
 
 logger = logging.getLogger(__name__)

@@ -31,6 +31,7 @@ from toolrail_coordinator.store.database import Database, StoreError
 from toolrail_coordinator.store.leases import Leases
 from toolrail_coordinator.store.locks import Locks
 from toolrail_coordinator.store.rates import Rates
+from toolrail_coordinator.store.staging import Staging
 from toolrail_coordinator.store.writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -86,8 +87,8 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
         await models.connect()
 
         catalogs, signals = Catalogs(upkeep), Signals()
-        breakers = Breakers(database)
-        dispatcher = Dispatcher(mailbox, me, catalogs, settings.worker_wait_seconds)
+        breakers, staging = Breakers(database), Staging(database)
+        dispatcher = Dispatcher(mailbox, me, catalogs, staging, settings.worker_wait_seconds)
         metrics = None
         if exports("metrics"):
             from toolrail_coordinator.observing.metrics import Metrics
@@ -100,6 +101,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             locks=Locks(upkeep, me),
             rates=Rates(database),
             breakers=breakers,
+            staging=staging,
             dispatcher=dispatcher,
             models=models,
             sealer=Sealer(settings.secret),
@@ -128,6 +130,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             mailbox.run(receive),
             parts.writer.run(),
             parts.locks.run(),
+            parts.staging.run(),
             parts.dispatcher.run(),
             relay.run(),
             owner.run(),

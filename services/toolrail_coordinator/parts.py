@@ -12,6 +12,7 @@ from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_coordinator.store.database import Database
 from toolrail_coordinator.store.locks import Locks
 from toolrail_coordinator.store.rates import Rates
+from toolrail_coordinator.store.staging import Staging
 from toolrail_coordinator.store.writer import Writer
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Parts:
     locks: Locks
     rates: Rates
     breakers: Breakers
+    staging: Staging
     dispatcher: Dispatcher
     models: Models
     sealer: Sealer

@@ -1,6 +1,8 @@
 import asyncio
 import json
+import os
 
+from tests.rig.fleet import TOOLRAIL
 from tests.rig.model import call, script
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J[bold]\u202e:smile:"
@@ -33,6 +35,29 @@ async def test_memory_is_shown_now_or_as_of_an_event(fleet, client):
     )
     assert now.startswith('k = "') and "[bold]" in now and not set("\x1b\x07\u202e") & set(now)
     assert json.loads(then) == {"k": 2**70}
+
+
+async def test_a_result_is_exact_in_a_pipe_and_inert_on_a_terminal(fleet, client):
+    text = f"{HOSTILE}\r\n\0é"
+    calls = [call("repeat", text=text, times=120_000), call("echo", value=HOSTILE), call("nope")]
+    run = await client.run("agent", script(calls, text="Done."))
+    command = "calls", "result", run.session_id
+    piped, failed, shown = await asyncio.gather(
+        fleet.toolrail(*command, 1), fleet.toolrail(*command, 3), on_a_terminal(fleet, *command, 2)
+    )
+    assert piped == (0, text * 120_000, "")
+    assert failed[:2] == (1, "") and "Call 3 failed as unknown_tool" in failed[2]
+    assert shown.startswith("\\x1b]0;title") and not set("\x1b\x07\u202e") & set(shown)
+
+
+async def on_a_terminal(fleet, *arguments):
+    ours, theirs = os.openpty()
+    with os.fdopen(ours, "rb", buffering=0) as screen, os.fdopen(theirs, "wb") as terminal:
+        process = await asyncio.create_subprocess_exec(
+            *TOOLRAIL, *map(str, arguments), env=fleet.environment(), stdout=terminal
+        )
+        assert await process.wait() == 0
+        return screen.read(4096).decode()
 
 
 async def test_users_text_stays_text_in_the_terminal(fleet, client):

@@ -317,6 +317,19 @@ HAZARDS = [
     *(hazard("shared", how) for how in [*SLOW_IF_ASYNC, "thread_segfault"]),
 ]
 
+
+@tool(effect="write", timeout=1)
+async def bulky_write(ctx: Context, label: str) -> str:
+    return await work(ctx, label, 0, "") * 2**20
+
+
+@tool(effect="read", breaker=None)
+async def complain(text: str, times: int) -> str:
+    raise ToolError("wordy", text * times)
+
+
+bulky_end = tool(name="bulky_end", effect="read", ends_run=True)(repeat.function)
+bulky = Agent(name="bulky", tools=[repeat, bulky_write, complain, bulky_end], max_calls=500)
 agent = Agent(name="agent", instructions="Follow the script.", tools=TOOLS)
 SIBLINGS = [  # with keys, so that they run beside a write
     working("sibling", effect="read", key="sibling"),

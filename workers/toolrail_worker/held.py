@@ -1,5 +1,6 @@
 """An attempt that this worker holds, from its delivery until it is told to forget it."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable
@@ -30,6 +31,9 @@ class Held:
     verdict: Outcome | None = None
     """Why we are killing it."""
     outcome: Outcome | None = None
+    ticket: bytes = b""
+    """What is reported in place of a large outcome, once that is staged."""
+    transfer: asyncio.Task[None] | None = None
 
     @property
     def token(self) -> bytes:
@@ -38,6 +42,11 @@ class Held:
     @property
     def is_write(self) -> bool:
         return self.tool.effect == EFFECT_WRITE and not self.attempt.is_check
+
+    def cancel_transfer(self) -> None:
+        if self.transfer:
+            self.transfer.cancel()
+            self.transfer = None
 
     def start(self) -> Job:
         self.phase, self.started_ns = wire.PHASE_RUNNING, time.time_ns()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from toolrail.telemetry import exports
-from toolrail.transport import BEAT_SECONDS, START_WINDOW_SECONDS, Mailbox
+from toolrail.transport import BEAT_SECONDS, LARGE_BYTES, START_WINDOW_SECONDS, Mailbox
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import transport_pb2 as wire
 from toolrail.v1.catalog_pb2 import Tool
@@ -20,6 +20,7 @@ from toolrail_worker.isolated_lane import IsolatedLane
 from toolrail_worker.processes import Nursery
 from toolrail_worker.shared_lane import SharedLane
 from toolrail_worker.spans import emit_tool
+from toolrail_worker.transfers import Transfers
 
 _FRESH_SECONDS = 0.25
 """An older read may have been cancelled, or restored from a snapshot, so it asks as writes do."""
@@ -29,7 +30,6 @@ _ASKING_SECONDS = 120
 _HOLD_SECONDS = 600
 _HOLD_WRITE_SECONDS = 86400
 _TAKEOVER_SECONDS = 15
-_LARGE_RESULT = 2**20
 
 
 class Supervisor:
@@ -38,6 +38,7 @@ class Supervisor:
         worker: str,
         tenant: str,
         mailbox: Mailbox,
+        transfers: Transfers,
         nursery: Nursery,
         processes: int,
         on_room: Callable[[Tool], None],
@@ -49,6 +50,7 @@ class Supervisor:
         self._is_tracing = exports("traces")
         self._tenant = tenant
         self._mailbox = mailbox
+        self._transfers = transfers
         self._tools = {tool.name: tool for tool in nursery.app.tools}
         self._on_room = on_room
         self._held: dict[bytes, Held] = {}
@@ -65,8 +67,10 @@ class Supervisor:
                 self._on_room(tool)
                 continue
             held = self._held[attempt.token] = Held(tool, attempt, delivery.coordinator, is_stale)
-            held.is_isolated = tool.isolated or attempt.isolate or tool.name in self.shared.unfit
-            self._lane(held).submit(held)
+            if attempt.ticket:  # fetched first, so that no go-ahead or timeout is running meanwhile
+                self._transfers.fetch(held, self._on_fetched)
+            else:
+                self._submit(held)
             if not self._unnoticed:
                 asyncio.get_running_loop().call_later(_NOTICE_SECONDS, self._give_notice)
             self._unnoticed.append(held)
@@ -82,7 +86,7 @@ class Supervisor:
         for adoption in orders.adopt:
             self._adopt(adoption.token, orders.coordinator, adoption.fence)
         for held in filter(None, map(theirs, orders.forget)):
-            del self._held[held.token]
+            self._forget(held)
             if not held.outcome:
                 self._stop(held, outcomes.stopped())
         for go in orders.go:
@@ -93,6 +97,9 @@ class Supervisor:
             self._stop(held, outcomes.stopped())
         for held in filter(None, map(theirs, orders.resend)):
             self._report(held, with_outcome=True)
+        for held in filter(None, map(theirs, orders.restage)):
+            if held.ticket:
+                self._stage(held)
 
     async def beat_for_ever(self) -> NoReturn:
         while True:
@@ -108,7 +115,7 @@ class Supervisor:
                 if held.outcome and age > (
                     _HOLD_WRITE_SECONDS if held.is_granted else _HOLD_SECONDS
                 ):
-                    del self._held[held.token]
+                    self._forget(held)
                 else:
                     self._report(held)
 
@@ -124,6 +131,19 @@ class Supervisor:
 
     def _lane(self, held: Held) -> IsolatedLane | SharedLane:
         return self.isolated if held.is_isolated else self.shared
+
+    def _submit(self, held: Held) -> None:
+        tool = held.tool
+        held.is_isolated = tool.isolated or held.attempt.isolate or tool.name in self.shared.unfit
+        self._lane(held).submit(held)
+
+    def _on_fetched(self, held: Held, whole: wire.Attempt | None) -> None:
+        if whole is None:
+            self._give_back(held, "its arguments were lost on the way")
+            return
+        whole.fence = held.attempt.fence  # it may have been adopted since it was staged
+        held.attempt = whole
+        self._submit(held)
 
     def _on_turn(self, held: Held) -> None:
         if held.is_write or held.is_stale or time.monotonic() - held.since > _FRESH_SECONDS:
@@ -160,8 +180,15 @@ class Supervisor:
             self._lane(held).kill(held, verdict)
         elif not held.outcome:
             self._give_back(held, verdict.cause)
+        elif held.phase == wire.PHASE_STAGING and not held.is_granted:
+            # Only a write's result is worth waiting for.
+            held.cancel_transfer()
+            verdict.worker = self._me
+            held.phase, held.outcome = wire.PHASE_ENDED, verdict
+            self._report(held, with_outcome=True)
 
     def _give_back(self, held: Held, cause: str) -> None:
+        held.cancel_transfer()
         self._lane(held).withdraw(held)
         self._end(held, pb.Outcome(ending=pb.ENDING_NOT_STARTED, cause=cause))
 
@@ -176,8 +203,26 @@ class Supervisor:
             self._on_room(held.tool)
         if held.attempt.isolate and outcome.ending == pb.ENDING_CRASHED and not held.tool.isolated:
             self.shared.banish(held.tool.name)
-        if self._held.get(held.token) is held:
+        if self._held.get(held.token) is not held:
+            return
+        if outcome.ByteSize() > LARGE_BYTES:
+            self._stage(held)
+        else:
             self._report(held, with_outcome=True)
+
+    def _stage(self, held: Held) -> None:
+        """The outcome is kept too, since staging may lose it."""
+        held.phase, held.ticket = wire.PHASE_STAGING, b""
+        self._transfers.stage(held, self._on_staged)
+        self._report(held)
+
+    def _on_staged(self, held: Held, ticket: bytes) -> None:
+        held.phase, held.ticket, held.since = wire.PHASE_ENDED, ticket, time.monotonic()
+        self._report(held, with_outcome=True)
+
+    def _forget(self, held: Held) -> None:
+        del self._held[held.token]
+        held.cancel_transfer()
 
     def _adopt(self, token: bytes, coordinator: str, fence: int) -> None:
         if (held := self._held.get(token)) and fence >= held.attempt.fence:
@@ -203,10 +248,10 @@ class Supervisor:
             news.asked_at = time.monotonic()
         if held.is_granted:
             news.session_id, news.call = held.attempt.session_id, held.attempt.call
-        if with_outcome and held.outcome:
+        if with_outcome and held.ticket:
+            news.ticket = held.ticket
+        elif with_outcome and held.outcome and held.phase == wire.PHASE_ENDED:
             news.outcome.CopyFrom(held.outcome)
-            if held.outcome.ByteSize() > _LARGE_RESULT:  # Redis limits the size of one message
-                self._flush()
 
     def _flush(self) -> None:
         reports, self._reports = self._reports, {}
@@ -215,6 +260,8 @@ class Supervisor:
 
 
 def _is_unsettled(held: Held) -> bool:
-    if held.outcome:  # one that nobody has asked for in this long was most likely committed
+    if (
+        held.phase == wire.PHASE_ENDED
+    ):  # one that nobody has asked for in this long was most likely committed
         return bool(held.started_ns) and time.monotonic() - held.since < _TAKEOVER_SECONDS
     return bool(held.started_ns) or not held.is_parked

@@ -23,6 +23,7 @@ from toolrail_worker.processes import Nursery, Runner, open_nursery
 from toolrail_worker.publisher import Publisher, id_prefix
 from toolrail_worker.runner import kernel
 from toolrail_worker.supervisor import Supervisor
+from toolrail_worker.transfers import Transfers
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +66,15 @@ async def work(settings: Settings) -> None:
         tenant = await publisher.join()
         _warn_of_assumed_effects(tools)
         intake = Intake(settings.redis_url, me, tenant, tools, settings.processes)
-        supervisor = Supervisor(me, tenant, mailbox, nursery, settings.processes, intake.make_room)
+        supervisor = Supervisor(
+            me,
+            tenant,
+            mailbox,
+            Transfers(connection),
+            nursery,
+            settings.processes,
+            intake.make_room,
+        )
         shutdown = Shutdown(settings.drain_seconds)
         async with background(
             mailbox.run(supervisor.obey),

@@ -1,6 +1,7 @@
-"""Finding failed calls, and settling those that need a person."""
+"""Finding failed calls, reading results, and settling calls that need a person."""
 
 import getpass
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from toolrail.client import AsyncClient
     from toolrail.views import Call
 
-Number = Annotated[int, typer.Argument(metavar="CALL", help="The call's number in the session.")]
+Number = Annotated[
+    int, typer.Argument(metavar="CALL", min=1, max=2**31, help="The call's number in the session.")
+]
 By = Annotated[str | None, typer.Option(help="Who decided.", show_default="your user name")]
 Reason = Annotated[str, typer.Option(help="Why.")]
 
@@ -79,6 +82,30 @@ def pending(
                 out.print(f"{call.session_id} {describe(call)}")
 
     ask(address, data_dir, work)
+
+
+def result(
+    session_id: options.SessionId,
+    number: Number,
+    address: options.Address = None,
+    data_dir: options.DataDir = None,
+    json: options.Json = False,
+) -> None:
+    """Print one call's whole result: its exact bytes to a pipe or a file."""
+    from toolrail_cli import documents
+    from toolrail_cli.connecting import ask
+    from toolrail_cli.terminal import inert, print_json
+
+    call = ask(address, data_dir, lambda client: client.get_call(session_id, number))
+    if json:
+        print_json(documents.call(call))
+    elif (text := call.result) is None:
+        why = f"failed as {call.error}: {call.message}" if call.error else "has not ended yet."
+        raise RequestError("FAILED_PRECONDITION", f"Call {number} {why}")
+    elif sys.stdout.isatty():
+        print(inert(text))
+    else:
+        sys.stdout.buffer.write(text.encode())
 
 
 def resolve(
@@ -170,21 +197,13 @@ class _Act:
         from toolrail_cli.terminal import out, print_json
 
         async def work(client: "AsyncClient") -> None:
-            await act(client, await self._find(client))
+            await act(client, await client.get_call(self.session_id, self.number))
             if self.as_json:
-                print_json(documents.call(await self._find(client)))
+                print_json(documents.call(await client.get_call(self.session_id, self.number)))
             else:
                 out.print(f"Call {self.number} is {done}.")
 
         ask(self.address, self.data_dir, work)
-
-    async def _find(self, client: "AsyncClient") -> "Call":
-        session = await client.get_session(self.session_id)
-        for call in (call for run in session.runs for call in run.calls):
-            if call.number == self.number:
-                return call
-        message = f"The session has no call {self.number}. `toolrail sessions show` numbers them."
-        raise RequestError("NOT_FOUND", message)
 
 
 def _who(by: str | None) -> str:

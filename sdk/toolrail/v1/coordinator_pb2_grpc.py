@@ -65,6 +65,11 @@ class CoordinatorServiceStub(object):
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetSessionRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetSessionResponse.FromString,
                 _registered_method=True)
+        self.ReadResults = channel.unary_stream(
+                '/toolrail.v1.CoordinatorService/ReadResults',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ReadResultsRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ReadResultsResponse.FromString,
+                _registered_method=True)
         self.GetMemory = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/GetMemory',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetMemoryRequest.SerializeToString,
@@ -104,6 +109,16 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/PublishCatalog',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.PublishCatalogRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.PublishCatalogResponse.FromString,
+                _registered_method=True)
+        self.FetchAttempt = channel.unary_stream(
+                '/toolrail.v1.CoordinatorService/FetchAttempt',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.FetchAttemptRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.FetchAttemptResponse.FromString,
+                _registered_method=True)
+        self.StageOutcome = channel.stream_unary(
+                '/toolrail.v1.CoordinatorService/StageOutcome',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeResponse.FromString,
                 _registered_method=True)
 
 
@@ -148,6 +163,13 @@ class CoordinatorServiceServicer(object):
 
     def GetSession(self, request, context):
         """Returns a session with its runs and working memory.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadResults(self, request, context):
+        """Streams whole results, whatever their size.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -209,6 +231,20 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchAttempt(self, request, context):
+        """For workers: streams an attempt that was too large for Redis.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StageOutcome(self, request_iterator, context):
+        """For workers: takes an outcome that is too large for Redis, for the session's owner to collect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CoordinatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -241,6 +277,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.GetSession,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetSessionRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetSessionResponse.SerializeToString,
+            ),
+            'ReadResults': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadResults,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ReadResultsRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ReadResultsResponse.SerializeToString,
             ),
             'GetMemory': grpc.unary_unary_rpc_method_handler(
                     servicer.GetMemory,
@@ -281,6 +322,16 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.PublishCatalog,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.PublishCatalogRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.PublishCatalogResponse.SerializeToString,
+            ),
+            'FetchAttempt': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchAttempt,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.FetchAttemptRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.FetchAttemptResponse.SerializeToString,
+            ),
+            'StageOutcome': grpc.stream_unary_rpc_method_handler(
+                    servicer.StageOutcome,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -446,6 +497,33 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/GetSession',
             toolrail_dot_v1_dot_coordinator__pb2.GetSessionRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.GetSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadResults(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/ReadResults',
+            toolrail_dot_v1_dot_coordinator__pb2.ReadResultsRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.ReadResultsResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -662,6 +740,60 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/PublishCatalog',
             toolrail_dot_v1_dot_coordinator__pb2.PublishCatalogRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.PublishCatalogResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchAttempt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/FetchAttempt',
+            toolrail_dot_v1_dot_coordinator__pb2.FetchAttemptRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.FetchAttemptResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StageOutcome(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/toolrail.v1.CoordinatorService/StageOutcome',
+            toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeResponse.FromString,
             options,
             channel_credentials,
             insecure,

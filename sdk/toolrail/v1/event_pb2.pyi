@@ -949,6 +949,7 @@ class Outcome(google.protobuf.message.Message):
     DETAIL_FIELD_NUMBER: builtins.int
     APPROVAL_FIELD_NUMBER: builtins.int
     IS_JSON_FIELD_NUMBER: builtins.int
+    WITHHELD_BYTES_FIELD_NUMBER: builtins.int
     ending: global___Ending.ValueType
     """How it ended."""
     worker: builtins.str
@@ -965,6 +966,10 @@ class Outcome(google.protobuf.message.Message):
     """A traceback or other detail. It may hold secrets, so the model never reads it."""
     is_json: builtins.bool
     """Whether `result` is a value as JSON, and not text that the tool returned."""
+    withheld_bytes: builtins.int
+    """Only in a response, never in the log: the size of what was left out of this outcome to keep
+    the response small. If it is not 0, `result` is empty, and ReadResults has it.
+    """
     @property
     def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the tool started, by the worker's clock."""
@@ -996,9 +1001,10 @@ class Outcome(google.protobuf.message.Message):
         detail: builtins.str | None = ...,
         approval: global___ApprovalWanted | None = ...,
         is_json: builtins.bool | None = ...,
+        withheld_bytes: builtins.int | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["approval", b"approval", "end_time", b"end_time", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "is_json", b"is_json", "memory", b"memory", "result", b"result", "start_time", b"start_time", "transient", b"transient", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "is_json", b"is_json", "memory", b"memory", "result", b"result", "start_time", b"start_time", "transient", b"transient", "withheld_bytes", b"withheld_bytes", "worker", b"worker"]) -> None: ...
 
 global___Outcome = Outcome
 
@@ -1646,6 +1652,7 @@ class RunEnded(google.protobuf.message.Message):
     REASON_FIELD_NUMBER: builtins.int
     DIGEST_FIELD_NUMBER: builtins.int
     OUTPUT_FIELD_NUMBER: builtins.int
+    WITHHELD_BYTES_FIELD_NUMBER: builtins.int
     status: global___RunStatus.ValueType
     """How."""
     reason: builtins.str
@@ -1654,6 +1661,8 @@ class RunEnded(google.protobuf.message.Message):
     """The first 16 bytes of the SHA-256 of all messages so far, the working memory and `output`."""
     output: builtins.str
     """The run's output, where that is not the last text that the model wrote."""
+    withheld_bytes: builtins.int
+    """Only in a response, never in the log: the size of `output`, if that was left out."""
     def __init__(
         self,
         *,
@@ -1661,9 +1670,10 @@ class RunEnded(google.protobuf.message.Message):
         reason: builtins.str | None = ...,
         digest: builtins.bytes | None = ...,
         output: builtins.str | None = ...,
+        withheld_bytes: builtins.int | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_output", b"_output", "output", b"output"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_output", b"_output", "digest", b"digest", "output", b"output", "reason", b"reason", "status", b"status"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_output", b"_output", "digest", b"digest", "output", b"output", "reason", b"reason", "status", b"status", "withheld_bytes", b"withheld_bytes"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_output", b"_output"]) -> typing.Literal["output"] | None: ...
 
 global___RunEnded = RunEnded

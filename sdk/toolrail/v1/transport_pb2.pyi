@@ -40,6 +40,8 @@ class _PhaseEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumType
     """Running."""
     PHASE_ENDED: _Phase.ValueType  # 4
     """Ended, and its outcome is held."""
+    PHASE_STAGING: _Phase.ValueType  # 5
+    """Ended, and its large outcome is on its way to staging."""
 
 class Phase(_Phase, metaclass=_PhaseEnumTypeWrapper):
     """Where an attempt stands on a worker."""
@@ -54,6 +56,8 @@ PHASE_RUNNING: Phase.ValueType  # 3
 """Running."""
 PHASE_ENDED: Phase.ValueType  # 4
 """Ended, and its outcome is held."""
+PHASE_STAGING: Phase.ValueType  # 5
+"""Ended, and its large outcome is on its way to staging."""
 global___Phase = Phase
 
 @typing.final
@@ -122,6 +126,7 @@ class Attempt(google.protobuf.message.Message):
     ISOLATE_FIELD_NUMBER: builtins.int
     TRACEPARENT_FIELD_NUMBER: builtins.int
     IS_CHECK_FIELD_NUMBER: builtins.int
+    TICKET_FIELD_NUMBER: builtins.int
     token: builtins.bytes
     """Its name."""
     session_id: builtins.str
@@ -144,6 +149,8 @@ class Attempt(google.protobuf.message.Message):
     """The W3C trace context of the attempt's span, if the run is traced."""
     is_check: builtins.bool
     """Whether it runs the tool's check, as a read, and not the tool."""
+    ticket: builtins.bytes
+    """If set, the attempt is staged and must be fetched. Only `token` and `fence` come with this."""
     @property
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Working memory, as JSON text."""
@@ -163,8 +170,9 @@ class Attempt(google.protobuf.message.Message):
         isolate: builtins.bool | None = ...,
         traceparent: builtins.str | None = ...,
         is_check: builtins.bool | None = ...,
+        ticket: builtins.bytes | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "context", b"context", "fence", b"fence", "is_check", b"is_check", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "context", b"context", "fence", b"fence", "is_check", b"is_check", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "ticket", b"ticket", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
 
 global___Attempt = Attempt
 
@@ -252,6 +260,7 @@ class Progress(google.protobuf.message.Message):
     OUTCOME_FIELD_NUMBER: builtins.int
     SESSION_ID_FIELD_NUMBER: builtins.int
     CALL_FIELD_NUMBER: builtins.int
+    TICKET_FIELD_NUMBER: builtins.int
     token: builtins.bytes
     """The attempt's token."""
     phase: global___Phase.ValueType
@@ -264,6 +273,8 @@ class Progress(google.protobuf.message.Message):
     """Only for a write that got a go-ahead: the session's id."""
     call: builtins.int
     """Only for a write that got a go-ahead: the call's number."""
+    ticket: builtins.bytes
+    """In place of `outcome`, if that is staged."""
     @property
     def outcome(self) -> toolrail.v1.event_pb2.Outcome:
         """Its outcome, when it has just ended or was asked for again."""
@@ -278,9 +289,10 @@ class Progress(google.protobuf.message.Message):
         outcome: toolrail.v1.event_pb2.Outcome | None = ...,
         session_id: builtins.str | None = ...,
         call: builtins.int | None = ...,
+        ticket: builtins.bytes | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["outcome", b"outcome"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["asked_at", b"asked_at", "call", b"call", "nonce", b"nonce", "outcome", b"outcome", "phase", b"phase", "session_id", b"session_id", "token", b"token"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["asked_at", b"asked_at", "call", b"call", "nonce", b"nonce", "outcome", b"outcome", "phase", b"phase", "session_id", b"session_id", "ticket", b"ticket", "token", b"token"]) -> None: ...
 
 global___Progress = Progress
 
@@ -296,6 +308,7 @@ class Orders(google.protobuf.message.Message):
     STOP_FIELD_NUMBER: builtins.int
     RESEND_FIELD_NUMBER: builtins.int
     FORGET_FIELD_NUMBER: builtins.int
+    RESTAGE_FIELD_NUMBER: builtins.int
     coordinator: builtins.str
     """The sender."""
     @property
@@ -318,6 +331,10 @@ class Orders(google.protobuf.message.Message):
     def forget(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """Attempts that are committed or unwanted: kill them if need be, and forget them."""
 
+    @property
+    def restage(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Attempts whose staged outcome is no longer there."""
+
     def __init__(
         self,
         *,
@@ -327,8 +344,9 @@ class Orders(google.protobuf.message.Message):
         stop: collections.abc.Iterable[builtins.bytes] | None = ...,
         resend: collections.abc.Iterable[builtins.bytes] | None = ...,
         forget: collections.abc.Iterable[builtins.bytes] | None = ...,
+        restage: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["adopt", b"adopt", "coordinator", b"coordinator", "forget", b"forget", "go", b"go", "resend", b"resend", "stop", b"stop"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["adopt", b"adopt", "coordinator", b"coordinator", "forget", b"forget", "go", b"go", "resend", b"resend", "restage", b"restage", "stop", b"stop"]) -> None: ...
 
 global___Orders = Orders
 

@@ -12,6 +12,7 @@ from grpc import StatusCode
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
+from toolrail_coordinator.api.abridging import in_parts
 from toolrail_coordinator.api.refusals import (
     RefusalError,
     check_labels,
@@ -20,7 +21,7 @@ from toolrail_coordinator.api.refusals import (
     no_such_session,
 )
 from toolrail_coordinator.core.replay import replay
-from toolrail_coordinator.core.runs import Run
+from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import DamagedLogError, Session, fold
 from toolrail_coordinator.core.views import call_view, run_view
 from toolrail_coordinator.store.database import Database, Row
@@ -72,6 +73,19 @@ class ReadingService:
     ) -> api.ListEventsResponse:
         row = await self._row(tenant, request.session_id)
         return api.ListEventsResponse(events=await self._events(tenant, row, request.after))
+
+    async def read_results(
+        self, tenant: str, request: api.ReadResultsRequest
+    ) -> AsyncIterator[api.ReadResultsResponse]:
+        row = await self._row(tenant, request.session_id)
+        if request.calls:
+            session = await self._reader.load(tenant, row.id, row.head)
+            for call in [find_call(session, number) for number in dict.fromkeys(request.calls)]:
+                for part in in_parts(call_view(session, call)):
+                    yield part
+        for number in dict.fromkeys(request.events):
+            for part in in_parts(await self._event(tenant, row, number)):
+                yield part
 
     async def list_sessions(
         self, tenant: str, request: api.ListSessionsRequest
@@ -175,6 +189,14 @@ class ReadingService:
             raise DamagedLogError(f"Event {after + 1} is missing.")
         return events
 
+    async def _event(self, tenant: str, row: Row, number: int) -> pb.Event:
+        if not 1 <= number <= row.head:
+            raise RefusalError(StatusCode.NOT_FOUND, f"The session has no event {number}.")
+        events = await self._reader.events(tenant, row.id, number - 1, size=1)
+        if not events or events[0].number != number:
+            raise DamagedLogError(f"Event {number} is missing.")
+        return events[0]
+
     async def _load(self, tenant: str, session_id: str) -> Session:
         row = await self._row(tenant, session_id)
         return await self._reader.load(tenant, row.id, row.head)
@@ -185,6 +207,13 @@ def find_run(session: Session, run_id: str) -> Run:
         if run_id in ("", run.id):
             return run
     raise RefusalError(StatusCode.NOT_FOUND, f"The session has no run {run_id[:100]!r}.")
+
+
+def find_call(session: Session, number: int) -> Call:
+    if call := session.find_call(number):
+        return call
+    message = f"The session has no call {number}. `toolrail sessions show` numbers them."
+    raise RefusalError(StatusCode.NOT_FOUND, message)
 
 
 def _summary(row: Row) -> api.SessionSummary:

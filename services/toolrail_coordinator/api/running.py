@@ -1,13 +1,14 @@
-"""The methods that steer runs, and the one that workers publish with."""
+"""The methods that steer runs, and those that workers call."""
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 
 from grpc import StatusCode
 
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.api.reading import find_run
+from toolrail_coordinator.api.reading import find_call, find_run
 from toolrail_coordinator.api.refusals import (
     RefusalError,
     check_labels,
@@ -18,6 +19,9 @@ from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.commands import is_news
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.store.staging import NotStagedError
+
+_MAX_TOKEN_BYTES = 64
 
 
 class RunningService(StartingService):
@@ -25,7 +29,7 @@ class RunningService(StartingService):
         session = await self._load(tenant, request.session_id)
         run = find_run(session, request.run_id)
         if request.call:
-            _find_call(session, request.call)
+            find_call(session, request.call)
         cancel = pb.CancelRequested(run_id=run.id, call=request.call)
         await self._command(tenant, session, pb.Event(cancel_requested=cancel))
         return api.CancelRunResponse(run_id=run.id)
@@ -36,7 +40,7 @@ class RunningService(StartingService):
         decision = request.decision
         decision.expired = False
         session = await self._load_for(tenant, request.session_id, decision.by)
-        _check_fits(_find_call(session, decision.call), decision)
+        _check_fits(find_call(session, decision.call), decision)
         call = await self._command_call(tenant, session, pb.Event(approval_decided=decision))
         if problem := _why_undecided(call, decision):
             raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
@@ -70,6 +74,26 @@ class RunningService(StartingService):
             raise RefusalError(StatusCode.FAILED_PRECONDITION, str(error)) from error
         return api.PublishCatalogResponse(tenant=tenant)
 
+    async def fetch_attempt(
+        self, tenant: str, request: api.FetchAttemptRequest
+    ) -> AsyncIterator[api.FetchAttemptResponse]:
+        try:
+            async for chunk in self._parts.staging.read(tenant, request.token, request.ticket):
+                yield api.FetchAttemptResponse(chunk=chunk)
+        except NotStagedError:
+            message = "Nothing is staged under that ticket. Give the attempt back."
+            raise RefusalError(StatusCode.NOT_FOUND, message) from None
+
+    async def stage_outcome(
+        self, tenant: str, requests: AsyncIterator[api.StageOutcomeRequest]
+    ) -> api.StageOutcomeResponse:
+        ticket = b""
+        async for request in requests:
+            if not 0 < len(request.token) <= _MAX_TOKEN_BYTES:
+                raise invalid("`token` is not an attempt's.")
+            ticket = await self._parts.staging.add(tenant, request.token, ticket, request.chunk)
+        return api.StageOutcomeResponse(ticket=ticket)
+
     async def _command(self, tenant: str, session: Session, command: pb.Event) -> bool:
         """Have the session's owner append the command, and say whether that was worth asking."""
         if not is_news(session, command, time.time()):
@@ -87,7 +111,7 @@ class RunningService(StartingService):
         """Send a person's verdict on a call, and return the call as it then stands."""
         if await self._command(tenant, session, command):
             session = await self._load(tenant, session.id)
-        return _find_call(session, command.approval_decided.call or command.call_resolved.call)
+        return find_call(session, command.approval_decided.call or command.call_resolved.call)
 
 
 def _check_fits(call: Call, decision: pb.ApprovalDecided) -> None:
@@ -112,9 +136,3 @@ def _why_undecided(call: Call, decision: pb.ApprovalDecided) -> str | None:
     if (standing.approved, standing.answer) != (decision.approved, decision.answer):
         return f"{standing.by!r} has already decided call {call.number} otherwise."
     return None
-
-
-def _find_call(session: Session, number: int) -> Call:
-    if call := session.find_call(number):
-        return call
-    raise RefusalError(StatusCode.NOT_FOUND, f"The session has no call {number}.")

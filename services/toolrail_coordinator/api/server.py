@@ -19,6 +19,7 @@ from grpc_reflection.v1alpha import reflection
 from toolrail.errors import SetupError
 from toolrail.telemetry import exports
 from toolrail.v1 import coordinator_pb2 as api
+from toolrail_coordinator.api.abridging import serialize
 from toolrail_coordinator.api.reading import ReadingService
 from toolrail_coordinator.api.refusals import RefusalError
 from toolrail_coordinator.api.tracing import serving
@@ -121,10 +122,11 @@ class _Gate:
                     await _abort(context, error)
 
         parse = message_factory.GetMessageClass(method.input_type).FromString
-        write = message_factory.GetMessageClass(method.output_type).SerializeToString
         if method.server_streaming:
-            return grpc.unary_stream_rpc_method_handler(stream, parse, write)
-        return grpc.unary_unary_rpc_method_handler(unary, parse, write)
+            return grpc.unary_stream_rpc_method_handler(stream, parse, serialize)
+        if method.client_streaming:
+            return grpc.stream_unary_rpc_method_handler(unary, parse, serialize)
+        return grpc.unary_unary_rpc_method_handler(unary, parse, serialize)
 
     def _tenant(self, metadata: Mapping[str, object]) -> str:
         scheme, _, key = str(metadata.get("authorization", "")).partition(" ")

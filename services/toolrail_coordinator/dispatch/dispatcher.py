@@ -8,6 +8,8 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from typing import NoReturn
 
 from toolrail.lifetime import background
@@ -16,7 +18,9 @@ from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import transport_pb2 as wire
 from toolrail_coordinator.dispatch.flight import Flight
 from toolrail_coordinator.dispatch.queues import Queues
+from toolrail_coordinator.dispatch.transfers import Transfers
 from toolrail_coordinator.store.catalogs import Catalogs
+from toolrail_coordinator.store.staging import Staging
 
 SILENT_BEATS = 8
 _ADOPTION_BEATS = 4
@@ -29,7 +33,12 @@ LateOutcome = Callable[[str, wire.Progress, Callable[[], None]], None]
 
 class Dispatcher:
     def __init__(
-        self, mailbox: Mailbox, coordinator: str, catalogs: Catalogs, worker_wait: float
+        self,
+        mailbox: Mailbox,
+        coordinator: str,
+        catalogs: Catalogs,
+        staging: Staging,
+        worker_wait: float,
     ) -> None:
         self.leased_until = 0.0
         """Past this monotonic time our sessions may have new owners, so not even a read starts."""
@@ -38,6 +47,7 @@ class Dispatcher:
         self._catalogs = catalogs
         self._worker_wait = worker_wait
         self._queues = Queues(mailbox, coordinator, self._has_lease)
+        self._transfers = Transfers(staging)
         self._flights: dict[bytes, Flight] = {}
         self._tools_sent: set[tuple[str, str]] = set()
         self._disowned: dict[bytes, float] = {}
@@ -45,19 +55,20 @@ class Dispatcher:
         self._flush_due: float | None = None
 
     async def run(self) -> None:
-        async with background(self._queues.run()):
-            await self._beat_for_ever()
+        with closing(self._transfers):
+            async with background(self._queues.run()):
+                await self._beat_for_ever()
 
     def send(self, flight: Flight) -> None:
         self._flights[flight.token] = flight
         self._tools_sent.add((flight.tenant, flight.tool.name))
-        self._queues.put(flight)
+        self._enqueue(flight)
 
     def adopt(self, flight: Flight, grant: pb.AttemptGranted | None) -> None:
         """Follow an attempt that a former owner sent."""
         self._flights[flight.token] = flight
         self._disowned.pop(flight.token, None)
-        flight.is_adopted = True
+        flight.is_adopted, flight.uses_staging = True, flight.is_large
         if grant:
             flight.worker, flight.nonce, flight.may_have_started = grant.worker, grant.nonce, True
             # If its go-ahead never arrived, this one is too old to use, and it comes back unrun.
@@ -78,6 +89,8 @@ class Dispatcher:
     def close(self, flight: Flight) -> None:
         """Its outcome is committed, or nobody wants it."""
         self._drop(flight)
+        if flight.uses_staging:
+            self._transfers.discard(flight.tenant, flight.token)
         is_lost = flight.outcome and flight.outcome.ending == pb.ENDING_LOST
         if flight.worker and not is_lost:  # a lost worker may yet say what happened
             delay = _ACKNOWLEDGE_SECONDS if flight.outcome else 0
@@ -103,13 +116,25 @@ class Dispatcher:
             self._mailbox.send(worker, message.SerializeToString())
 
     def receive(self, report: wire.Report, on_late_outcome: LateOutcome) -> None:
-        worker = report.sender
+        tenant, worker = report.tenant, report.sender
         for news in report.progress:
-            flight = self._flights.get(news.token)
-            if flight and flight.tenant == report.tenant:
-                self._hear(flight, worker, news)
-            elif news.token not in self._disowned:
-                self._hear_of_closed(report.tenant, worker, news, on_late_outcome)
+            self._route(tenant, worker, news, on_late_outcome)
+
+    def _enqueue(self, flight: Flight) -> None:
+        if flight.is_large:
+            flight.uses_staging = True
+            self._transfers.stage(flight, then=self._queues.put)
+        else:
+            self._queues.put(flight)
+
+    def _route(
+        self, tenant: str, worker: str, news: wire.Progress, on_late_outcome: LateOutcome
+    ) -> None:
+        flight = self._flights.get(news.token)
+        if flight and flight.tenant == tenant:
+            self._hear(flight, worker, news)
+        elif news.token not in self._disowned:
+            self._hear_of_closed(tenant, worker, news, on_late_outcome)
 
     def _has_lease(self) -> bool:
         return time.monotonic() < self.leased_until
@@ -125,6 +150,8 @@ class Dispatcher:
         flight.silent_beats, flight.is_adopted = 0, False
         if news.HasField("outcome"):
             flight.end(news.outcome)
+        elif news.ticket or news.phase == wire.PHASE_STAGING:
+            self._hear_of_large_outcome(flight, news)
         elif news.phase == wire.PHASE_ENDED:
             self._orders_for(worker).resend.append(news.token)
         elif flight.is_stopping:
@@ -139,16 +166,38 @@ class Dispatcher:
                 flight.ask = ask
                 flight.changed.set()
 
+    def _hear_of_large_outcome(self, flight: Flight, news: wire.Progress) -> None:
+        # The tool has ended, so however long its outcome takes, it is neither waiting nor overdue.
+        flight.uses_staging, flight.may_have_started, flight.running_beats = True, True, 0
+        worker = flight.worker
+        if news.ticket:
+            self._collect(flight.tenant, worker, news, partial(self._hear, flight, worker, news))
+        elif flight.is_stopping:
+            self._orders_for(worker).stop.append(news.token)
+
+    def _collect(
+        self, tenant: str, worker: str, news: wire.Progress, then: Callable[[], None]
+    ) -> None:
+        def ask_again() -> None:
+            self._orders_for(worker).restage.append(news.token)
+
+        self._transfers.collect(tenant, news, then, if_gone=ask_again)
+
     def _hear_of_closed(
         self, tenant: str, worker: str, news: wire.Progress, on_late_outcome: LateOutcome
     ) -> None:
         def forget() -> None:
             self._orders_for(worker).forget.append(news.token)
+            if news.ticket:
+                self._transfers.discard(tenant, news.token)
 
         if not news.session_id:
             forget()
         elif news.HasField("outcome"):
             on_late_outcome(tenant, news, forget)
+        elif news.ticket:
+            hear_again = partial(self._route, tenant, worker, news, on_late_outcome)
+            self._collect(tenant, worker, news, hear_again)
         elif news.phase == wire.PHASE_ENDED:
             self._orders_for(worker).resend.append(news.token)
         else:
@@ -159,7 +208,8 @@ class Dispatcher:
             await asyncio.sleep(BEAT_SECONDS)
             connected = self._mailbox.connected
             for flight in self._flights.values():
-                if not flight.outcome:
+                # A transfer of ours is no worker's delay, and outlasts the death of one.
+                if not (flight.outcome or self._transfers.is_under_way(flight.token)):
                     flight.silent_beats = flight.silent_beats + 1 if connected else 0
                     self._beat(flight)
             now = time.monotonic()
@@ -188,7 +238,7 @@ class Dispatcher:
             if flight.is_stopping:
                 self.stop(flight)
             else:
-                self._queues.put(flight)
+                self._enqueue(flight)
         elif (
             flight.is_queued
             and flight.waiting_beats > 2  # a worker that is leaving may hold it and not have said
@@ -205,6 +255,8 @@ class Dispatcher:
         flight.is_closed, flight.is_queued = True, False
         if self._flights.get(flight.token) is flight:
             del self._flights[flight.token]
+            if flight.uses_staging:
+                self._transfers.cancel(flight.token)
 
     def _orders_for(self, worker: str, delay: float = 0) -> wire.Orders:
         """The worker's next message, which leaves within `delay` seconds."""

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from toolrail.transport import LARGE_BYTES
 from toolrail.v1.catalog_pb2 import Tool
 from toolrail.v1.event_pb2 import Ending, Outcome
 from toolrail.v1.transport_pb2 import Attempt, GoAhead
@@ -16,6 +17,9 @@ class Flight:
     is_gated: bool
     """Whether its go-ahead needs a decision. A read with no limits gets one for the asking."""
 
+    stub: Attempt | None = None
+    """What goes through Redis in place of a large attempt, once that is staged."""
+    uses_staging: bool = False
     is_queued: bool = False
     """In a Celery queue, as far as we know."""
     is_adopted: bool = False
@@ -41,6 +45,14 @@ class Flight:
     @property
     def token(self) -> bytes:
         return self.attempt.token
+
+    @property
+    def message(self) -> Attempt:
+        return self.stub or self.attempt
+
+    @property
+    def is_large(self) -> bool:
+        return self.message.ByteSize() > LARGE_BYTES
 
     @property
     def was_never_taken(self) -> bool:

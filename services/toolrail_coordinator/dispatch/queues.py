@@ -85,7 +85,7 @@ class Queues:
                     coordinator=self._me,
                     tool=batch[0].tool.name,
                     sent_at=sent_at,
-                    attempts=[flight.attempt for flight in batch],
+                    attempts=[flight.message for flight in batch],
                 )
                 message = celery_message(queue, f"{self._me}.{next(self._serials)}", delivery)
                 self._mailbox.push(queue, message)
@@ -119,7 +119,7 @@ def _batches(flights: Sequence[Flight]) -> Iterator[list[Flight]]:
     size = 0
     for flight in flights:
         batch.append(flight)
-        size += flight.attempt.ByteSize()
+        size += flight.message.ByteSize()
         if flight.tool.isolated or len(batch) == _BATCH_ATTEMPTS or size > _BATCH_BYTES:
             yield batch
             batch, size = [], 0

@@ -49,6 +49,7 @@ async def test_tenants_see_only_their_own_and_cannot_crowd_each_other_out(own_fl
                 client.start("agent", "hi", session_id=run.session_id),
                 client.get_session(run.session_id),
                 client.get_memory(run.session_id),
+                client.get_call(run.session_id, 1),
                 client.get_run(run.session_id),
                 client.wait(run.session_id),
                 client.events(run.session_id),
