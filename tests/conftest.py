@@ -7,7 +7,12 @@ from tests.rig.fleet import open_fleet
 async def fleet(tmp_path_factory):
     """Two coordinators and a worker, for all the tests that break nothing."""
     async with open_fleet(tmp_path_factory.mktemp("fleet")) as fleet:
-        await fleet.start(coordinators=2, queues="default")
+        small = {
+            "models": "small",
+            "models_small_url": fleet.model.url,
+            "models_small_context": 8000,
+        }
+        await fleet.start(coordinators=2, queues="default", **small)
         yield fleet
 
 

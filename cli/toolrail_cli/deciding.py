@@ -14,6 +14,8 @@ def describe(call: Call) -> str:
     """The arguments are whole, since an approval covers exactly them."""
     expires = f" (expires {call.expires:%Y-%m-%d %H:%M:%S} UTC)" if call.expires else ""
     what = "asks" if call.is_question else f"{call.name} {call.proto.call.arguments}"
+    for each in call.proto.call.references:
+        what += f"\n{each.parameter} = {each.value or f'the value of {each.source}'}"
     return inert(f"{call.number} {what}: {call.message}{expires}").replace("\n", "\n    ")
 
 

@@ -42,6 +42,7 @@ def run(run: Run) -> Document:
             field.name: getattr(run.usage, field.name) for field in run.usage.DESCRIPTOR.fields
         },
         "calls": [call(each) for each in run.calls],
+        "pending": [call(each) for each in run.pending],
     }
 
 
@@ -56,6 +57,8 @@ def call(call: Call) -> Document:
         "error": call.error,
         "message": call.message,
         "duration": call.duration,
+        "sources": call.sources,
+        "child_session_id": call.child_session_id,
         "repairs": list(proto.call.repairs),
         "is_pending": bool(proto.pending),
         "is_question": call.is_question,

@@ -123,6 +123,21 @@ def _remark(event: pb.Event) -> str | None:
             return f"{found.by} found that call {found.call} {fate}. {found.note}"
         case "reply_corrected":
             return event.reply_corrected.text
+        case "attempt_sent" if event.attempt_sent.child:
+            return f"Call {event.attempt_sent.call} runs in session {event.attempt_sent.child}."
+        case "child_reported":
+            return "\n    ".join(
+                f"Call {each.call.number} of session {each.session_id} waits for a person."
+                for each in event.child_reported.pending
+            )
+        case "results_clipped":
+            calls = ", ".join(str(each.call) for each in event.results_clipped.clips)
+            return f"From here on the model sees less of result {calls}."
+        case "history_summarised":
+            count = event.history_summarised.messages
+            return f"From here on the model sees a summary in place of {count} messages."
+        case "answer_checked" if event.answer_checked.failure:
+            return f"The answer could not be checked. {event.answer_checked.failure}"
         case "guard_fired":
             return f"{event.guard_fired.reason} The model gets one last reply."
     return None

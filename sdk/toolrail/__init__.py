@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from toolrail.tools import Approval as Approval
     from toolrail.tools import Breaker as Breaker
     from toolrail.tools import Tool as Tool
+    from toolrail.tools import namespace as namespace
     from toolrail.tools import tool as tool
     from toolrail.views import Call as Call
     from toolrail.views import Run as Run
@@ -37,6 +38,7 @@ _HOMES = {
     "Tool": "tools",
     "ToolError": "errors",
     "ToolrailError": "errors",
+    "namespace": "tools",
     "resource": "resources",
     "tool": "tools",
 }

@@ -23,18 +23,26 @@ class Agent:
     Args:
         name: Up to 64 letters, digits, `_`, `-` and `.`.
         instructions: The system message.
-        tools: Tools of this app, and the names of other apps' tools.
+        description: What an agent that has this one as a tool is told about it.
+        tools: Tools and sub-agents. As strings, those of any app: "charts.plot", a namespace as
+            "charts.*", or an agent as "agent:researcher".
         tool_choice: "auto", "required", "none", or the tool that each run must call first.
         output: The final answer's type, such as a Pydantic model, or its JSON Schema.
         finish_tool: Give the model a `finish` tool, which takes the final answer.
         ask_user: Give the model an `ask_user` tool, which makes the run wait for an answer.
         advice: Add a few words on failures and empty results to the instructions.
+        check_answer: Have a second request compare the answer with the results.
         max_steps: The most steps in one run, before the last reply of a stopped one.
         max_calls: The most calls in one run.
         max_failed_steps: How many failed steps in a row stop a run, or None for no limit.
         max_repeats: How many times the same calls may give the same results, or None for no limit.
         max_run_tokens: How many tokens stop a run. The default is 100,000 for each of `max_steps`.
         max_seconds: How long a run may take, less its time waiting, or None for no limit.
+        max_depth: How many levels of sub-agents may run below it.
+        max_result_tokens: The most of one result that the model sees at once. The default is
+            10,000, and a small context lowers it.
+        max_tools_shown: With more tools than this, the model sees the most relevant and can
+            search for the rest. None shows them all.
         max_parallel_calls: The most calls of one step that run at once.
         model: Which of the coordinator's models to use, or None for its default.
         fallback_model: Which to turn to, for a step, when that one fails.
@@ -44,18 +52,23 @@ class Agent:
 
     name: str
     instructions: str = ""
-    tools: Sequence[Tool[..., Any] | str] = ()
+    description: str = ""
+    tools: Sequence["Tool[..., Any] | Agent | str"] = ()
     tool_choice: Tool[..., Any] | str = "auto"
     output: Any = None
     finish_tool: bool = False
     ask_user: bool = False
     advice: bool = True
+    check_answer: bool = False
     max_steps: int = 20
     max_calls: int = 100
     max_failed_steps: int | None = 3
     max_repeats: int | None = 3
     max_run_tokens: int | None = None
     max_seconds: float | None = 3600
+    max_depth: int = 3
+    max_result_tokens: int | None = None
+    max_tools_shown: int | None = 20
     max_parallel_calls: int = 16
     model: str | None = None
     fallback_model: str | None = None
@@ -74,12 +87,16 @@ class Agent:
             max_failed_steps=self.max_failed_steps,
             max_run_tokens=self.max_run_tokens,
             max_tokens=self.max_tokens,
+            max_depth=self.max_depth or 0,
+            max_result_tokens=self.max_result_tokens,
         )
-        check_count(owner, 2, max_repeats=self.max_repeats)
+        check_count(owner, 2, max_repeats=self.max_repeats, max_tools_shown=self.max_tools_shown)
+        check_flags(owner, check_answer=self.check_answer)
         check_positive(owner, max_seconds=self.max_seconds)
         check_flags(owner, finish_tool=self.finish_tool, ask_user=self.ask_user, advice=self.advice)
-        if not isinstance(self.instructions, str):
-            raise DefinitionError(f"`instructions` of {owner} is not text. Use a str.")
+        for option in ("instructions", "description"):
+            if not isinstance(getattr(self, option), str):
+                raise DefinitionError(f"`{option}` of {owner} is not text. Use a str.")
         if (temperature := self.temperature) is not None and not (
             isinstance(temperature, int | float) and 0 <= temperature < math.inf
         ):
@@ -99,13 +116,18 @@ class Agent:
         return catalog_pb2.Agent(
             name=self.name,
             instructions=self.instructions,
-            tools=map(_name, self.tools),
+            description=self.description,
+            tools=[f"agent:{e.name}" if isinstance(e, Agent) else _name(e) for e in self.tools],
             tool_choice=None if self.tool_choice == "auto" else _name(self.tool_choice),
             output=self._output[0],
             output_validator=self.validator.name if self.validator else None,
             finish_tool=self.finish_tool,
             ask_user=self.ask_user,
             advice=self.advice,
+            check_answer=self.check_answer,
+            max_depth=self.max_depth,
+            max_result_tokens=self.max_result_tokens,
+            max_tools_shown=self.max_tools_shown,
             max_steps=self.max_steps,
             max_calls=self.max_calls,
             max_failed_steps=self.max_failed_steps,
@@ -130,12 +152,12 @@ class Agent:
         if isinstance(self.tools, str) or not isinstance(self.tools, Collection):
             raise DefinitionError(f"`tools` of {owner} is {self.tools!r}. Use a list.")
         for each in self.tools:
-            if not isinstance(each, Tool | str):
+            if not isinstance(each, Tool | Agent | str):
                 raise DefinitionError(
                     f"{getattr(each, '__name__', each)!r} in the tools of {owner} is "
                     "not a tool. Decorate it with @tool."
                 )
-        names = [*map(_name, self.tools)]
+        names = [_name(each).removeprefix("agent:") for each in self.tools]
         names += ["ask_user"] * self.ask_user + ["finish"] * self.finish_tool
         for name, count in Counter(names).items():
             if count > 1:
@@ -143,12 +165,15 @@ class Agent:
                     f"Agent {self.name!r} has two tools named {name!r}. Rename or remove one."
                 )
         choices = ["auto", "none", *(["required"] if names else []), *names]
-        if _name(self.tool_choice) not in choices:
+        spaces = tuple(name[:-1] for name in names if name.endswith(".*"))
+        if (choice := _name(self.tool_choice)) not in choices and not str(choice).startswith(
+            spaces
+        ):
             raise DefinitionError(
                 f"`tool_choice` of {owner} is {self.tool_choice!r}. "
                 f"Use one of: {', '.join(choices[:50])}."
             )
 
 
-def _name(tool: Tool[..., Any] | str) -> str:
-    return tool.name if isinstance(tool, Tool) else tool
+def _name(tool: Tool[..., Any] | Agent | str) -> str:
+    return tool.name if isinstance(tool, Tool | Agent) else tool

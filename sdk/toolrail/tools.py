@@ -1,5 +1,6 @@
 """Tools: functions that the model may call."""
 
+import copy
 import functools
 import inspect
 import json
@@ -62,6 +63,7 @@ class Options(TypedDict, total=False):
     approval: bool
     check: Check | None
     approval_expires: float | None
+    by_reference: str | Sequence[str]
     polled: bool
     ends_run: bool
     timeout: float
@@ -92,6 +94,7 @@ class Tool(Generic[P, R]):
         check: Runs before each call, as a read, with whichever of the function's parameters it
             names. It returns None, raises `ToolError`, or returns an `Approval`.
         approval_expires: Seconds until a request for approval lapses, or None for never.
+        by_reference: The parameters that also take a reference to a result or a memory key.
         polled: Whether it is meant to be called again and again with the same arguments.
         ends_run: Whether its success ends the run, with its result as the output.
         timeout: Seconds from an attempt's start until it is killed.
@@ -119,6 +122,7 @@ class Tool(Generic[P, R]):
         approval: bool = False,
         check: Check | None = None,
         approval_expires: float | None = None,
+        by_reference: str | Sequence[str] = (),
         polled: bool = False,
         ends_run: bool = False,
         timeout: float = 30,
@@ -178,6 +182,7 @@ class Tool(Generic[P, R]):
             breaker_seconds=breaker.seconds if breaker else 0,
             has_check=bool(check),
             approval_seconds=approval_expires,
+            by_reference=_read_references(owner, by_reference, parameters),
             polled=polled,
             ends_run=ends_run,
         )
@@ -189,6 +194,24 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
+
+
+class Namespace(list[Tool[..., Any]]):
+    """Tools that a worker serves if this is at its app's top level."""
+
+
+def namespace(name: str, tools: Iterable[Tool[..., Any]]) -> Namespace:
+    """The tools again, each named `name.tool`. Agents and callers can name them all as `name.*`."""
+    renamed = Namespace()
+    for each in tools:
+        if not isinstance(each, Tool):
+            raise DefinitionError(f"{each!r} in the namespace {name!r} is not a tool.")
+        renamed.append(twin := copy.copy(each))
+        twin.name, twin.spec = f"{name}.{each.name}", copy.deepcopy(each.spec)
+        check_name("tool", twin.name)
+        twin.spec.name = twin.name
+        twin.spec.contract = contract_of(twin.spec, twin.parameters)
+    return renamed
 
 
 @overload
@@ -280,6 +303,16 @@ def _read_errors(owner: str, errors: Mapping[str, str]) -> list[catalog_pb2.Docu
         catalog_pb2.DocumentedError(code=checked_code(code), meaning=storable(meaning))
         for code, meaning in errors.items()
     ]
+
+
+def _read_references(owner: str, names: Any, parameters: dict[str, Any]) -> list[str]:
+    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    for name in listed:
+        if not isinstance(name, str) or name not in parameters.get("properties", {}):
+            raise DefinitionError(
+                f"`by_reference` of {owner} names {name!r}, which is not one of its parameters."
+            )
+    return list(dict.fromkeys(listed))
 
 
 def _read_keys(owner: str, key: str | Sequence[str], parameters: dict[str, Any]) -> list[str]:

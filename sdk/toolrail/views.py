@@ -47,8 +47,20 @@ class Call:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        arguments: dict[str, Any] = json.loads(self.proto.call.arguments)
-        return arguments
+        """What the tool gets, except that a reference to more than 16 KiB stays a reference."""
+        made = self.proto.call
+        arguments: dict[str, Any] = json.loads(made.arguments)
+        return arguments | {r.parameter: json.loads(r.value) for r in made.references if r.value}
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """Where each value that was passed by reference came from."""
+        return {each.parameter: each.source for each in self.proto.call.references}
+
+    @property
+    def child_session_id(self) -> str | None:
+        """For a call of a sub-agent, the session that it ran in."""
+        return self.proto.child_session_id or None
 
     @property
     def result(self) -> str | None:
@@ -132,8 +144,9 @@ class Run:
 
     @property
     def pending(self) -> list[Call]:
-        """The calls that wait for a person's approval or answer."""
-        return [Call(call) for call in self.proto.calls if call.pending]
+        """The calls that wait for a person's approval or answer, those of sub-agents too."""
+        calls = [*self.proto.calls, *self.proto.pending_below]
+        return [Call(call) for call in calls if call.pending]
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status} output={self.output!r} reason={self.reason!r}>"
@@ -156,6 +169,11 @@ class Session:
     @property
     def user(self) -> str | None:
         return self.proto.session.user or None
+
+    @property
+    def parent_id(self) -> str | None:
+        """For a sub-agent's session, its parent's id."""
+        return self.proto.session.parent_id or None
 
     @property
     def runs(self) -> list[Run]:

@@ -7,6 +7,7 @@ import random
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.transport_pb2 import Attempt
 from toolrail_coordinator.core import results
+from toolrail_coordinator.core.references import arguments_of
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.dispatch.flight import Flight
 from toolrail_coordinator.dispatch.permits import Permit, needs_permit
@@ -28,14 +29,17 @@ class Attempts:
         self._parts = parts
         self._log = log
         self._tenant = log.lease.tenant
-        self.context = context
+        self._latest_context = context
         self._flights: dict[bytes, Flight] = {}
         self._early: list[Flight] = []
 
     @property
-    def _context(self) -> str | None:
+    def context(self) -> str | None:
         """An earlier run's context may still be at hand, and is not this run's."""
-        return self.context if self._log.session.run.has_context else ""
+        return self._latest_context if self._log.session.run.has_context else ""
+
+    def replace_context(self, context: str | None) -> None:
+        self._latest_context = context
 
     async def run(self, call: Call) -> None:
         """Take the call's open attempt, or else a new one, to its end."""
@@ -57,7 +61,7 @@ class Attempts:
             parts.dispatcher.send(self._new_flight(call, token))
         elif token not in self._flights:
             parts.dispatcher.adopt(self._new_flight(call, token), attempt.grant)
-            if self._context is None and not attempt.grant:  # it must not be sent again without
+            if self.context is None and not attempt.grant:  # it must not be sent again without
                 self._flights[token].give_up(pb.ENDING_UNAVAILABLE, _UNREADABLE_CONTEXT)
         flight = self._flights[token]
 
@@ -79,7 +83,12 @@ class Attempts:
     def start_early(self, made: pb.Call) -> bool:
         """Send the next call of an unfinished reply, if it is a read that nothing would hold up."""
         session = self._log.session
-        if made.HasField("refusal") or made.raw_arguments or self._context is None:
+        if (
+            made.HasField("refusal")
+            or made.raw_arguments
+            or made.references
+            or self.context is None
+        ):
             return False
         call = Call(made, session.tools[made.name])
         if (
@@ -128,7 +137,7 @@ class Attempts:
             self._parts.dispatcher.disown(self._flights.popitem()[1])
 
     async def _get_ready(self, call: Call, permit: Permit | None) -> None:
-        if self._context is None:
+        if self.context is None:
             raise _UnavailableError(_UNREADABLE_CONTEXT)
         if backoff := results.backoff_seconds(call):
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
@@ -197,10 +206,10 @@ class Attempts:
             session_id=session.id,
             call=call.number,
             fence=self._log.lease.fence,
-            arguments=call.made.arguments,
+            arguments=arguments_of(session, call),
             timeout_seconds=call.tool.timeout_seconds,
             user=session.user,
-            context=self._context,
+            context=self.context,
             memory=session.memory(before=call),
             isolate=len(call.attempts) > 1 and results.needs_isolation(call),
             is_check=call.is_checking,

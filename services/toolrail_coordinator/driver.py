@@ -11,10 +11,16 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping
 from functools import partial
 from typing import assert_never
 
+from toolrail.v1 import catalog_pb2 as catalog
 from toolrail_coordinator.attempts import Attempts
+from toolrail_coordinator.core import paging, results
 from toolrail_coordinator.core.asking import AskModel
 from toolrail_coordinator.core.commands import accept
 from toolrail_coordinator.core.decide import Record, Rest, RunCalls, alarm, decide
+from toolrail_coordinator.core.endings import CheckAnswer
+from toolrail_coordinator.core.runs import Call
+from toolrail_coordinator.family import Family, Sessions
+from toolrail_coordinator.in_view import InView
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.steps import Steps
 from toolrail_coordinator.store.database import StoreError
@@ -26,11 +32,13 @@ _MODEL = "model"
 
 
 class Driver:
-    def __init__(self, parts: Parts, log: Log, context: str | None) -> None:
+    def __init__(self, parts: Parts, sessions: Sessions, log: Log, context: str | None) -> None:
         self.log = log
         self.attempts = Attempts(parts, log, context)
         self._wake = asyncio.Event()
-        self.steps = Steps(parts, log, self.attempts, self._wake.set)
+        self._in_view = InView(parts.catalogs, log, self._wake.set)
+        self.steps = Steps(parts, log, self.attempts, self._in_view)
+        self._family = Family(sessions, parts.sealer, log, self.attempts)
         self._parts = parts
         self._group = asyncio.TaskGroup()
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
@@ -64,13 +72,19 @@ class Driver:
         while isinstance(next_ := decide(log.session, now), Record):
             self._drop_request()
             log.append(next_.event)
+        if self._family.owes_report:
+            await self._family.report()
+            return False
+
         match next_:
             case AskModel(after_seconds, use_fallback):
                 ask = partial(self.steps.ask_model, after_seconds, use_fallback)
                 self._keep_doing({_MODEL: ask})
+            case CheckAnswer(answer):
+                self._keep_doing({_MODEL: partial(self.steps.check_answer, answer)})
             case RunCalls(calls):
                 # A cancel changes the key, so the call's task starts afresh and sees it.
-                run = self.attempts.run
+                run = self._run_call
                 self._keep_doing(
                     {(call, bool(call.cancelled)): partial(run, call) for call in calls}
                 )
@@ -83,6 +97,17 @@ class Driver:
         await self._wake.wait()
         self._wake.clear()
         return False
+
+    async def _run_call(self, call: Call) -> None:
+        match call.tool.built_in:
+            case catalog.BUILT_IN_SUB_AGENT:
+                await self._family.run_child(call)
+            case catalog.BUILT_IN_READ_RESULT:
+                self.log.append(results.settle(call, paging.read(self.log.session, call)))
+            case catalog.BUILT_IN_SEARCH_TOOLS:
+                self._in_view.search(call)
+            case _:
+                await self.attempts.run(call)
 
     def _drop_request(self) -> None:
         """A reply to the old prompt must not follow what is about to be recorded."""
@@ -127,6 +152,6 @@ class Driver:
                 await asyncio.sleep(0.2)
         for command, sealed_context in letters:
             if command.input_queued.input.context_names:
-                self.attempts.context = parts.sealer.open(log.session.id, sealed_context)
+                self.attempts.replace_context(parts.sealer.open(log.session.id, sealed_context))
             if event := accept(log.session, command, time.time()):
                 log.append(event)

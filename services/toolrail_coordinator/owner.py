@@ -14,6 +14,7 @@ from toolrail.transport import Mailbox
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.transport_pb2 import Progress, Report
 from toolrail_coordinator.admission import Admission
+from toolrail_coordinator.core.children import lost_report
 from toolrail_coordinator.core.state import DamagedLogError, Session, fold
 from toolrail_coordinator.driver import Driver
 from toolrail_coordinator.observing import spans
@@ -64,14 +65,14 @@ class Owner:
         held = self._held.get(session_id)
         return held.driver if held and held.driver and not held.driver.log.lost else None
 
-    async def start(self, start: Start, context: str) -> bool:
+    async def start(self, start: Start, context: str | None) -> bool:
         """Commit the run's first event and drive it, unless it is a repeat or cannot start."""
         if not (lease := await self._leases.start(start)):
             return False
         driver = None
         if start.is_new:
             log = self._open_log(lease, fold(lease.session_id, [start.event]))
-            driver = Driver(self._parts, log, context)
+            driver = Driver(self._parts, self, log, context)
         self._take(lease, driver)
         return True
 
@@ -208,10 +209,14 @@ class Owner:
             session = await reader.load(lease.tenant, lease.session_id, row.head)
         except DamagedLogError as error:
             logger.error("Session %s cannot go on. %s", lease.session_id, error)
+            if row.parent:
+                await self.post(lease.tenant, row.parent, lost_report(row.id, row.head))
             await self._leases.abandon(lease)
             return None
         log = self._open_log(lease, session, row.inbox_read)
-        driver = Driver(self._parts, log, self._parts.sealer.open(lease.session_id, row.context))
+        driver = Driver(
+            self._parts, self, log, self._parts.sealer.open(lease.session_id, row.context)
+        )
         if (
             self._parts.is_tracing
             and (session.run.step_began or session.run.replies)

@@ -14,7 +14,10 @@ class Sealer:
         key = hashlib.scrypt(secret.encode(), salt=b"toolrail context", n=2**14, r=8, p=1, dklen=32)
         self._cipher = AESGCM(key)
 
-    def seal(self, session_id: str, context: str) -> bytes | None:
+    def seal(self, session_id: str, context: str | None) -> bytes | None:
+        """None stands for a context that could not be opened, and opens as such."""
+        if context is None:
+            return bytes(_NONCE_BYTES)
         if not context:
             return None
         nonce = os.urandom(_NONCE_BYTES)

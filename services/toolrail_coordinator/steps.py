@@ -5,22 +5,24 @@ import logging
 import random
 import re
 import time
-from collections.abc import Callable
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.attempts import Attempts
 from toolrail_coordinator.core import choice
-from toolrail_coordinator.core.catalog import CatalogError
+from toolrail_coordinator.core.budget import Budget, after_overflow
 from toolrail_coordinator.core.replies import ModelError, Reply
 from toolrail_coordinator.core.validation import read_reply, review_call
+from toolrail_coordinator.in_view import InView
 from toolrail_coordinator.observing.spans import chat_traceparent
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.signals import Draft
 from toolrail_coordinator.store.log import Log
+from toolrail_coordinator.window import Window
 
 _EARLY_START_SECONDS = 0.02
 """A reply that takes less than this is not worth breaking its calls' one message up for."""
 
+_MOST_OVERFLOWS = 4
 _BAD_GRAMMAR = re.compile(
     r"(compile|invalid|transform into a).{0,30}grammar|grammar.{0,30}(compil|error)|xgrammar",
     re.IGNORECASE,
@@ -30,14 +32,12 @@ logger = logging.getLogger(__name__)
 
 
 class Steps:
-    def __init__(
-        self, parts: Parts, log: Log, attempts: Attempts, on_pinned: Callable[[], None]
-    ) -> None:
-        """`on_pinned` is told when the agent, and so its limits, may have changed."""
+    def __init__(self, parts: Parts, log: Log, attempts: Attempts, in_view: InView) -> None:
         self._parts = parts
         self._log = log
         self._attempts = attempts
-        self._on_pinned = on_pinned
+        self._in_view = in_view
+        self._budget: Budget | None = None
         self._last_request = 0
         self._first_token_seconds = 0.0
         self.draft: Draft | None = None
@@ -48,26 +48,47 @@ class Steps:
             await asyncio.sleep(after_seconds * random.uniform(1, 1.2))
         await log.commit(self._last_request)  # never more than a step ahead of Postgres
         try:
-            self._pin()
+            self._in_view.pin()
             reply = await self._request(use_fallback)
         except ModelError as error:
             self._attempts.discard_early()
             self._record_failure(error.failed, use_fallback)
             return
         replied = read_reply(log.session, reply)
+        unseen = [call.name for call in replied.calls if call.name not in log.session.tools]
+        if unseen and self._in_view.add(unseen):  # the agent has it, though it was not shown
+            replied = read_reply(log.session, reply)
         replied.first_token_seconds = self._first_token_seconds
         choice.enforce(log.session, replied)
         log.append(pb.Event(model_replied=replied))
         self._attempts.keep_early()
 
+    async def check_answer(self, answer: str) -> None:
+        log, agent = self._log, self._log.session.agent
+        for name in (agent.model, agent.fallback_model or agent.model):
+            try:
+                checked = await Window(log, await self._parts.models.get(name)).check(answer)
+                break
+            except ModelError as error:
+                checked = pb.AnswerChecked(failure=error.failed.message)
+        log.append(pb.Event(answer_checked=checked))
+
     def _record_failure(self, failed: pb.ModelFailed, of_fallback: bool) -> None:
         failed.of_fallback = of_fallback
-        request = self._log.session.run.request
+        session = self._log.session
+        request = session.run.request
         # The server's own words may quote the prompt, so they go only in the session's log.
         summary = failed.message.partition(": ")[0].rstrip(".")
         is_grammar = _BAD_GRAMMAR.search(failed.message)
         is_refusal = is_grammar or not failed.transient or "response_format" in failed.message
-        if request and is_refusal and choice.response_format(self._log.session):
+        if self._budget and (size := after_overflow(session.prompt, self._budget, failed.message)):
+            summary = "The prompt was too long for the model"
+            if (
+                sum(bool(each.context_tokens) for each in session.run.model_failures)
+                < _MOST_OVERFLOWS
+            ):
+                failed.context_tokens, failed.transient = size, True
+        elif request and is_refusal and choice.response_format(session):
             failed.bad_format = failed.transient = True
             summary = "The server refused the answer's format, so we ask for less"
         elif request and request.model_requested.constrained and is_grammar:
@@ -76,29 +97,13 @@ class Steps:
         logger.warning("%s.", summary)
         self._log.append(pb.Event(model_failed=failed))
 
-    def _pin(self) -> None:
-        """A run keeps the agent and tools that it started with, while they have workers."""
-        session, catalog = self._log.session, self._parts.catalogs.of(self._log.lease.tenant)
-        if session.pinned and session.run.replies:
-            tools = [*session.tools.values(), session.pinned.output_validator]
-            if not any(catalog.is_superseded(tool) for tool in tools if tool.contract):
-                return
-        try:
-            pinned = catalog.pin(session.run.started.agent)
-        except CatalogError as error:
-            if session.pinned:
-                return
-            raise ModelError(str(error), transient=True) from error
-        if pinned != session.pinned:
-            self._log.append(pb.Event(agent_pinned=pinned))
-            self._on_pinned()
-
     async def _request(self, use_fallback: bool) -> Reply:
         log, session, agent = self._log, self._log.session, self._log.session.agent
         model = await self._parts.models.get(agent.fallback_model if use_fallback else agent.model)
+        self._budget = await Window(log, model).make_room(self._in_view.name_for_reader())
         shows_tools = bool(session.tools) and not choice.is_tool_free(session)
         request = pb.ModelRequested(
-            settings=model.settings_for(session, log.lease.tenant),
+            settings=model.settings_for(session, log.lease.tenant, self._budget.reply),
             constrained=shows_tools and model.can_constrain and not session.grammar_failed,
             without_tools=not shows_tools,
         )

@@ -5,11 +5,7 @@ import json
 import pytest
 
 from tests.rig.model import call, script
-from tests.rig.observing import run_step
-
-
-def requests(fleet, run):
-    return [json.loads(body) for body in fleet.model.requests[run.session_id]]
+from tests.rig.observing import requests, run_step
 
 
 async def test_a_loop_is_stopped_by_default_with_a_last_reply_that_has_no_tools(fleet, client):
@@ -75,3 +71,33 @@ async def test_a_typed_answer_asks_for_as_much_as_the_server_takes(fleet, client
     sent = requests(fleet, run)
     assert [each.get("response_format", {}).get("type") for each in sent] == formats
     assert '"required":["days"]' in sent[-1]["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "answers"),
+    [
+        ({"text": "SUPPORTED"}, ["First."]),
+        (
+            {"text": "<think>Is it supported?</think> UNSUPPORTED: no such code."},
+            ["First.", "Second."],
+        ),
+        ({"text": "Hm."}, ["First."]),
+        ({"refusal": "Down."}, ["First."]),
+    ],
+    ids=["supported", "unsupported", "no verdict", "no reply"],
+)
+async def test_an_unsupported_answer_is_sent_back_once(fleet, client, verdict, answers):
+    steps = iter(
+        [{"calls": [call("fetch", seed=3, size=100)]}, {"text": "First."}, {"text": "Second."}]
+    )
+    fleet.model.players["Check me."] = lambda request: (
+        next(steps) if "tools" in request else verdict
+    )
+    run = await client.run("careful", "Check me.")
+    assert (run.status, run.output, run.steps) == ("completed", answers[-1], 1 + len(answers))
+    *_, check = (each for each in requests(fleet, run) if "tools" not in each)
+    text = check["messages"][-1]["content"]
+    assert run.calls[0].result in text and text.endswith("First.")
+    last = requests(fleet, run)[-1]["messages"][-1]["content"]
+    assert ("no such code" in last) == (len(answers) == 2)
+    assert not (await client.replay(run.session_id)).divergence

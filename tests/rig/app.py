@@ -330,7 +330,7 @@ async def complain(text: str, times: int) -> str:
 
 bulky_end = tool(name="bulky_end", effect="read", ends_run=True)(repeat.function)
 bulky = Agent(name="bulky", tools=[repeat, bulky_write, complain, bulky_end], max_calls=500)
-agent = Agent(name="agent", instructions="Follow the script.", tools=TOOLS)
+agent = Agent(name="agent", instructions="Follow the script.", tools=TOOLS, max_tools_shown=None)
 SIBLINGS = [  # with keys, so that they run beside a write
     working("sibling", effect="read", key="sibling"),
     working("sync_sibling", effect="read", key="sibling", isolated=True),
@@ -345,4 +345,5 @@ hurried = Agent(name="hurried", tools=[read], max_seconds=0.5)
 brief = Agent(name="brief", tools=[read], max_steps=2, max_calls=3, temperature=0.5, max_tokens=99)
 
 if not __package__:  # a worker has loaded this file, and finds its neighbours by their own names
+    from lengthy import boss, careful, concierge, courier, frugal, marathon, shop, travel  # noqa: F401
     from weather import awkward, weather  # noqa: F401

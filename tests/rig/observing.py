@@ -15,6 +15,14 @@ def results(run):
     return json.loads(run.output)
 
 
+def requests(fleet, run):
+    return [json.loads(body) for body in fleet.model.requests[run.session_id]]
+
+
+def shown(request):
+    return [each["function"]["name"] for each in request.get("tools", ())]
+
+
 def errors(run):
     assert run.status == "completed", run
     return [call.error for call in run.calls]

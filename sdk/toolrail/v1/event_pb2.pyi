@@ -515,7 +515,7 @@ class AgentPinned(google.protobuf.message.Message):
     """Whether each result is shown after its name, such as "[r3]", for references to use."""
     @property
     def agent(self) -> toolrail.v1.catalog_pb2.Agent:
-        """The agent, with its instructions as the model reads them."""
+        """The agent, with its instructions as the model reads them, and without its list of tools."""
 
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.catalog_pb2.Tool]:
@@ -611,7 +611,7 @@ class ModelFailed(google.protobuf.message.Message):
     OF_FALLBACK_FIELD_NUMBER: builtins.int
     BAD_GRAMMAR_FIELD_NUMBER: builtins.int
     BAD_FORMAT_FIELD_NUMBER: builtins.int
-    OVERFLOW_FIELD_NUMBER: builtins.int
+    CONTEXT_TOKENS_FIELD_NUMBER: builtins.int
     message: builtins.str
     """What went wrong."""
     transient: builtins.bool
@@ -624,10 +624,8 @@ class ModelFailed(google.protobuf.message.Message):
     """Whether the server could not compile the grammar. Later requests go without one."""
     bad_format: builtins.bool
     """Whether the server refused the `response_format`. Later requests ask for less."""
-    @property
-    def overflow(self) -> global___Overflow:
-        """Set if the request was too long for the model."""
-
+    context_tokens: builtins.int
+    """If the request was too long: the context size to plan for in the rest of the run."""
     def __init__(
         self,
         *,
@@ -637,34 +635,11 @@ class ModelFailed(google.protobuf.message.Message):
         of_fallback: builtins.bool | None = ...,
         bad_grammar: builtins.bool | None = ...,
         bad_format: builtins.bool | None = ...,
-        overflow: global___Overflow | None = ...,
+        context_tokens: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["overflow", b"overflow"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["bad_format", b"bad_format", "bad_grammar", b"bad_grammar", "message", b"message", "of_fallback", b"of_fallback", "overflow", b"overflow", "retry_after_seconds", b"retry_after_seconds", "transient", b"transient"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bad_format", b"bad_format", "bad_grammar", b"bad_grammar", "context_tokens", b"context_tokens", "message", b"message", "of_fallback", b"of_fallback", "retry_after_seconds", b"retry_after_seconds", "transient", b"transient"]) -> None: ...
 
 global___ModelFailed = ModelFailed
-
-@typing.final
-class Overflow(google.protobuf.message.Message):
-    """What a request that was too long has shown of the model's context size."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    STATED_TOKENS_FIELD_NUMBER: builtins.int
-    ASSUMED_TOKENS_FIELD_NUMBER: builtins.int
-    stated_tokens: builtins.int
-    """The size that the server stated, or 0. It holds for the session."""
-    assumed_tokens: builtins.int
-    """The size to plan for in the rest of the run."""
-    def __init__(
-        self,
-        *,
-        stated_tokens: builtins.int | None = ...,
-        assumed_tokens: builtins.int | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["assumed_tokens", b"assumed_tokens", "stated_tokens", b"stated_tokens"]) -> None: ...
-
-global___Overflow = Overflow
 
 @typing.final
 class ModelReplied(google.protobuf.message.Message):
@@ -1501,12 +1476,15 @@ class HistorySummarised(google.protobuf.message.Message):
     TEXT_FIELD_NUMBER: builtins.int
     USAGE_FIELD_NUMBER: builtins.int
     FAILURE_FIELD_NUMBER: builtins.int
+    RESULT_TOKENS_FIELD_NUMBER: builtins.int
     messages: builtins.int
     """How many messages it replaces, not counting the instructions."""
     text: builtins.str
     """The message for the model."""
     failure: builtins.str
-    """Why the model wrote no summary, if it did not. The text is then the latest of those messages."""
+    """Why the model wrote no summary, if it did not. The text then has extracts of the messages."""
+    result_tokens: builtins.int
+    """The most tokens of one result that the model may be shown."""
     @property
     def kept(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The places of those among them, from 0, that follow it unchanged: the run's input."""
@@ -1523,9 +1501,10 @@ class HistorySummarised(google.protobuf.message.Message):
         text: builtins.str | None = ...,
         usage: global___Usage | None = ...,
         failure: builtins.str | None = ...,
+        result_tokens: builtins.int | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["failure", b"failure", "kept", b"kept", "messages", b"messages", "text", b"text", "usage", b"usage"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["failure", b"failure", "kept", b"kept", "messages", b"messages", "result_tokens", b"result_tokens", "text", b"text", "usage", b"usage"]) -> None: ...
 
 global___HistorySummarised = HistorySummarised
 

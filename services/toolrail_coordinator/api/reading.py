@@ -223,6 +223,7 @@ def _summary(row: Row) -> api.SessionSummary:
         user=row.end_user,
         status=RunStatus(row.status).proto,
         events=row.head,
+        parent_id=row.parent,
     )
     summary.create_time.FromDatetime(row.created_at)
     summary.update_time.FromDatetime(row.updated_at)

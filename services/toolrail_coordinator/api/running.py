@@ -15,6 +15,7 @@ from toolrail_coordinator.api.refusals import (
     invalid,
 )
 from toolrail_coordinator.api.starting import StartingService
+from toolrail_coordinator.core import children
 from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.commands import is_news
 from toolrail_coordinator.core.runs import Call
@@ -100,6 +101,11 @@ class RunningService(StartingService):
             return False
         place = await asyncio.shield(self._owner.post(tenant, session.id, command))
         await self._until_read(tenant, session.id, place)
+        if session.parent_id and not command.HasField("call_resolved"):
+            # The child will report too, but a client that next waits on the parent must not be
+            # told that it still waits for this.
+            report = children.report(await self._load(tenant, session.id))
+            await self._command(tenant, await self._load(tenant, session.parent_id), report)
         return True
 
     async def _load_for(self, tenant: str, session_id: str, by: str) -> Session:

@@ -3,9 +3,6 @@
 import asyncio
 import hashlib
 import json
-import os
-import time
-import uuid
 
 from grpc import StatusCode
 
@@ -22,8 +19,10 @@ from toolrail_coordinator.api.seeding import check_seed
 from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.api.watching import WatchingService
 from toolrail_coordinator.core.catalog import CatalogError
+from toolrail_coordinator.core.toolbox import Toolbox, matches
 from toolrail_coordinator.owner import Owner
 from toolrail_coordinator.parts import Parts
+from toolrail_coordinator.store.ids import new_id
 from toolrail_coordinator.store.leases import Leases, Start
 from toolrail_coordinator.store.log import stamp
 
@@ -67,9 +66,9 @@ class StartingService(WatchingService):
         check_labels(agent=request.agent, user=request.user, request_id=request.request_id)
         if not request.input.strip():
             raise invalid("The input is empty. Send the user's message.")
-        session_id = checked_session_id(request.session_id) if request.session_id else _new_id()
+        session_id = checked_session_id(request.session_id) if request.session_id else new_id()
         started = pb.RunStarted(
-            run_id=_new_id(),
+            run_id=new_id(),
             agent=request.agent,
             input=request.input,
             user=request.user,
@@ -93,12 +92,13 @@ class StartingService(WatchingService):
         if owner.is_draining:
             raise RefusalError(StatusCode.UNAVAILABLE, "The coordinator is shutting down.")
         try:
-            pinned = await catalogs.pin(tenant, request.agent)
+            toolbox = await catalogs.toolbox(tenant, request.agent)
         except CatalogError as error:
             is_known = catalogs.of(tenant).has_agent(request.agent)
             code = StatusCode.FAILED_PRECONDITION if is_known else StatusCode.NOT_FOUND
             raise RefusalError(code, str(error)) from error
-        if problem := self._parts.models.why_unusable(pinned.agent):
+        _check_narrowing(toolbox, request.tools)
+        if problem := self._parts.models.why_unusable(toolbox.agent):
             raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
         if not await owner.admission.admit(tenant):
             raise RefusalError(
@@ -118,6 +118,9 @@ class StartingService(WatchingService):
             if request.user not in ("", row.end_user):
                 message = "The session belongs to another user. Start a new one."
                 raise RefusalError(StatusCode.PERMISSION_DENIED, message)
+            if row.parent:
+                message = f"The session is a sub-agent's. Send input to its parent, {row.parent}."
+                raise RefusalError(StatusCode.FAILED_PRECONDITION, message)
             if request.agent != row.agent:
                 raise invalid(
                     f"The session is with agent {row.agent!r}. Name it, or start a new one."
@@ -134,6 +137,14 @@ class StartingService(WatchingService):
         for run in (await self._load(tenant, row.id)).runs:
             if any(each.input.run_id == response.run_id for each in run.joined):
                 response.run_id, response.joined = run.id, True
+
+
+def _check_narrowing(toolbox: Toolbox, tools: pb.ToolNames) -> None:
+    for each in tools.names:
+        if each not in toolbox.tools and not any(matches(name, [each]) for name in toolbox.tools):
+            raise invalid(
+                f"`tools` names {each[:100]!r}, which agent {toolbox.agent.name!r} lacks."
+            )
 
 
 def _digest(request: api.StartRunRequest) -> bytes:
@@ -157,10 +168,3 @@ def _context_names(context: str) -> list[str]:
     if not isinstance(values, dict):
         raise invalid("`context` must be a JSON object.")
     return [storable(name) for name in values]
-
-
-def _new_id() -> str:
-    """A UUID of version 7. Ids grow with time, which keeps indexes compact and gives the order."""
-    milliseconds, nanoseconds = divmod(time.time_ns(), 10**6)
-    high = milliseconds << 16 | 0x7000 | nanoseconds * 4096 // 10**6
-    return str(uuid.UUID(int=high << 64 | 2 << 62 | int.from_bytes(os.urandom(8)) >> 2))

@@ -21,13 +21,18 @@ def next_request(session: Session) -> AskModel | None:
     run = session.run
     if not run.model_failures:
         return AskModel()
-    failures = [each for each in run.model_failures if not (each.bad_grammar or each.bad_format)]
+    failures = [each for each in run.model_failures if not _is_mended(each)]
     own = [each for each in failures if not each.of_fallback]
     again = _retry(own, use_fallback=False)
     is_promising = again and len(own) < TRIES_BEFORE_FALLBACK and again.after_seconds < 1
     if is_promising or not (session.pinned and session.agent.fallback_model):
         return again
     return _retry([each for each in failures if each.of_fallback], use_fallback=True) or again
+
+
+def _is_mended(failed: pb.ModelFailed) -> bool:
+    """The next request will differ, so there is no reason to wait."""
+    return failed.bad_grammar or failed.bad_format or bool(failed.context_tokens)
 
 
 def _retry(failures: list[pb.ModelFailed], *, use_fallback: bool) -> AskModel | None:

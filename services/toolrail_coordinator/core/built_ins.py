@@ -1,6 +1,7 @@
-"""The tools that the coordinator answers itself. An agent has them only if it asks."""
+"""The tools that the coordinator answers itself. A run sees each only if it has a use for it."""
 
 import json
+from collections.abc import Container
 from typing import Any
 
 from toolrail.payloads import to_json
@@ -36,6 +37,64 @@ def tools_of(agent: catalog.Agent) -> list[catalog.Tool]:
             )
         )
     return tools
+
+
+def read_result(name: str) -> catalog.Tool:
+    properties = {
+        "source": {
+            "type": "string",
+            "description": 'A result, as "r3", or a part of its JSON, as "r3/items/0".',
+        },
+        "offset": {"type": "integer", "minimum": 0, "description": "The character to start at."},
+        "search": {
+            "type": "string",
+            "description": "Text to find. With no source, in all results.",
+        },
+    }
+    return catalog.Tool(
+        name=name,
+        description="Read or search earlier results that were truncated, hidden or summarised.",
+        parameters=to_json({"type": "object", "properties": properties}),
+        effect=catalog.EFFECT_READ,
+        built_in=catalog.BUILT_IN_READ_RESULT,
+    )
+
+
+def search_tools(name: str) -> catalog.Tool:
+    query = {
+        "type": "string",
+        "description": "What the tool should do, in the tools' own language.",
+    }
+    return catalog.Tool(
+        name=name,
+        description="Find more tools. You have more than you see: use this if none of these fits.",
+        parameters=_only("query", query),
+        effect=catalog.EFFECT_READ,
+        built_in=catalog.BUILT_IN_SEARCH_TOOLS,
+    )
+
+
+def sub_agent(agent: catalog.Agent) -> catalog.Tool:
+    task = {
+        "type": "string",
+        "pattern": r"\S",
+        "description": "The whole task. The agent sees nothing else of this conversation.",
+    }
+    return catalog.Tool(
+        name=agent.name,
+        description=agent.description
+        or f"Give a task to the agent {agent.name}, and get its answer.",
+        parameters=_only("task", task),
+        effect=catalog.EFFECT_WRITE,
+        built_in=catalog.BUILT_IN_SUB_AGENT,
+    )
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """An agent's own tool keeps its name."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def question(call: Call) -> str:

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from toolrail.v1.catalog_pb2 import Agent, App, Tool
-from toolrail.v1.event_pb2 import AgentPinned
 from toolrail_coordinator.core import built_ins
-from toolrail_coordinator.core.pinning import show
+from toolrail_coordinator.core.toolbox import Toolbox, matches
 from toolrail_coordinator.core.validation import compile_schema
 
 
@@ -32,7 +31,7 @@ class Catalog:
         self._tools: dict[str, Tool] = {}
         self._workers: dict[str, set[str]] = {}
         self._live_owners: dict[tuple[str, str], str] = {}
-        self._pins: dict[str, AgentPinned] = {}
+        self._toolboxes: dict[str, Toolbox] = {}
         served: dict[str, Tool] = {}
         for version in sorted(versions, key=lambda version: bool(version.workers)):
             self._agents |= {agent.name: agent for agent in version.app.agents}
@@ -46,9 +45,9 @@ class Catalog:
                         served[tool.name] = tool
         self._tools |= served
 
-    def pin(self, name: str) -> AgentPinned:
+    def toolbox(self, name: str) -> Toolbox:
         """The agent and its tools as they are now."""
-        if name not in self._pins:
+        if name not in self._toolboxes:
             agent = self._agents.get(name)
             if agent is None:
                 known = ", ".join(sorted(self._agents)) or "none"
@@ -57,14 +56,15 @@ class Catalog:
                     "start a worker for the app that defines it."
                 )
             needed = [*agent.tools, *filter(None, [agent.output_validator])]
-            if missing := [tool for tool in needed if tool not in self._tools]:
+            found = {each: self._named(each) for each in needed}
+            if missing := [each for each in needed if not found[each]]:
                 raise CatalogError(
                     f"Agent {name!r} uses {', '.join(map(repr, missing))}, which no worker has "
                     "published. Start a worker for the app that defines it."
                 )
-            tools = [self._tools[tool] for tool in agent.tools]
-            self._pins[name] = show(agent, tools, self._tools.get(agent.output_validator))
-        return self._pins[name]
+            tools = [tool for each in agent.tools for tool in found[each]]
+            self._toolboxes[name] = Toolbox(agent, tools, self._tools.get(agent.output_validator))
+        return self._toolboxes[name]
 
     def has_agent(self, name: str) -> bool:
         return name in self._agents
@@ -86,11 +86,24 @@ class Catalog:
                     "the two, or name the other app's tool as a string instead of importing it."
                 )
 
+    def _named(self, entry: str) -> list[Tool]:
+        """What one entry of an agent's tools stands for."""
+        if entry.startswith("agent:"):
+            agent = self._agents.get(entry.removeprefix("agent:"))
+            return [built_ins.sub_agent(agent)] if agent else []
+        if not entry.endswith(".*"):
+            return [self._tools[entry]] if entry in self._tools else []
+        hidden = {agent.output_validator for agent in self._agents.values()}
+        names = sorted(name for name in self._tools.keys() - hidden if matches(name, [entry]))
+        return [self._tools[name] for name in names]
+
 
 def check_app(app: App) -> None:
     """Refuse what would fail only once a run used it."""
     for tool in app.tools:
         _check_schema(tool.parameters, f"The parameters of tool {tool.name!r} are")
+        if not set(tool.by_reference) <= set(compile_schema(tool.parameters).names):
+            raise CatalogError(f"Tool {tool.name!r} takes by reference a parameter that it lacks.")
         if tool.built_in:
             raise CatalogError(f"Tool {tool.name!r} cannot be both published and built in.")
         if not (tool.effect and tool.contract and tool.timeout_seconds > 0):

@@ -22,7 +22,8 @@ def is_tool_free(session: Session) -> bool:
 def owed_call(session: Session) -> str:
     """ "required" or a tool's name, until the run has made such a call. So it cannot loop."""
     choice = session.agent.tool_choice
-    if choice in ("", "none") or session.run.guard:
+    is_possible = bool(session.tools) if choice == "required" else choice in session.tools
+    if choice == "none" or not is_possible or session.run.guard:
         return ""
     made = (call.made for call in session.run.calls)
     is_met = any(

@@ -23,10 +23,17 @@ def is_news(session: Session, command: pb.Event, now: float) -> bool:
             return True
         case "cancel_requested":
             cancel, run = command.cancel_requested, session.run
-            if run.id != cancel.run_id or run.has_ended or run.cancelled:
+            if run.id != cancel.run_id or run.has_ended:
+                return False
+            if run.cancelled and (cancel.cause or not run.cancelled.cause):
                 return False
             call = session.find_call(cancel.call)
             return not cancel.call or bool(call and not call.result and not call.cancelled)
+        case "child_reported":
+            report = command.child_reported
+            call = session.children.get(report.session_id)
+            last = call.report if call and call.report else pb.ChildReported()
+            return bool(call and not last.HasField("outcome") and report.head > last.head)
         case "approval_decided":
             call = session.find_call(command.approval_decided.call)
             return bool(call and call.is_pending and now < people.expiry(call))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core import endings, guards, people, results
 from toolrail_coordinator.core.asking import AskModel, next_request
+from toolrail_coordinator.core.endings import CheckAnswer
 from toolrail_coordinator.core.ordering import unblocked
 from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import Session
@@ -30,9 +31,7 @@ class Rest:
     """The run has ended or is waiting for a person."""
 
 
-_CANCELLED = "A client cancelled the run."
-
-Next = Record | AskModel | RunCalls | Rest
+Next = Record | AskModel | CheckAnswer | RunCalls | Rest
 
 
 def decide(session: Session, now: float) -> Next:
@@ -55,26 +54,34 @@ def _within_step(session: Session, run: Run, now: float) -> Next:
     if withdrawn := _withdraw(session, run, now):
         return Record(withdrawn)
     for call in run.step:
-        if not call.result and not call.open_attempt and (ended := results.without_running(call)):
+        if call.result:
+            continue
+        if call.report and call.report.HasField("outcome"):
+            return Record(results.settle(call, call.report.outcome))
+        if not call.open_attempt and (ended := results.without_running(call)):
             return Record(ended)
 
     started: list[Call] = []
     ready: list[Call] = []
     for call in unblocked(run.step):
+        if call.pending_below:
+            continue
         if call.attempts:
             started.append(call)
         elif request := people.request(session, call, now):
             return Record(request)
         elif not call.is_pending:
             ready.append(call)
-    if calls := started + ready[: session.agent.max_parallel_calls - len(started)]:
+    if calls := started + ready[: max(session.agent.max_parallel_calls - len(started), 0)]:
         return RunCalls(calls)
     return Record(pb.Event(run_waiting=pb.RunWaiting()))
 
 
 def _withdraw(session: Session, run: Run, now: float) -> pb.Event | None:
     """A write with its go-ahead is left to finish: stopping it would put its outcome in doubt."""
-    if run.is_interrupted:
+    if run.cancelled:
+        cause = run.cancelled.cause
+    elif run.is_interrupted:
         cause = "the user sent new input"
     elif guards.deadline(session) <= now and not run.recent[-1].validation:
         cause = "the run was out of time"
@@ -90,8 +97,11 @@ def _withdraw(session: Session, run: Run, now: float) -> pb.Event | None:
 
 def _between_steps(session: Session, run: Run, now: float) -> Next:
     asking = next_request(session)
+    event: pb.Event | CheckAnswer | None
     if run.cancelled:
-        event: pb.Event | None = endings.end(session, pb.RUN_STATUS_CANCELLED, _CANCELLED)
+        cause = run.cancelled.cause
+        reason = f"Its parent withdrew it: {cause}." if cause else "A client cancelled the run."
+        event = endings.end(session, pb.RUN_STATUS_CANCELLED, reason)
     elif run.guard and (not asking or guards.deadline(session) <= now):
         event = endings.end(session, pb.RUN_STATUS_STOPPED, run.guard.reason)
     elif asking:
@@ -102,6 +112,9 @@ def _between_steps(session: Session, run: Run, now: float) -> Next:
     # Queued input waits for a reply that is being written, and no run ends without taking it in.
     if run.queued and (event or run.is_interrupted or not run.request):
         return Record(pb.Event(input_delivered=pb.InputDelivered()))
+    if isinstance(event, CheckAnswer):
+        unchecked = pb.Event(answer_checked=pb.AnswerChecked(failure="The run was out of time."))
+        return event if now < guards.deadline(session) else Record(unchecked)
     if event:
         return Record(event)
     if session.untold and not run.request:

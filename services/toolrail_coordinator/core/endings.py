@@ -1,5 +1,7 @@
 """Whether the last step ended the run, and with what output."""
 
+from dataclasses import dataclass
+
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_FINISH
 from toolrail_coordinator.core import built_ins, choice
@@ -11,6 +13,11 @@ _CUT_OFF = {
     "length": "The answer was cut off at the model's token limit.",
     "content_filter": "The model server's content filter cut the answer off.",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class CheckAnswer:
+    answer: str
 
 
 def end(
@@ -26,7 +33,7 @@ def end(
     )
 
 
-def conclude(session: Session) -> pb.Event | None:
+def conclude(session: Session) -> pb.Event | CheckAnswer | None:
     """The run's end, or what must come of its answer first. None if the model has more to do."""
     run = session.run
     if not run.recent or (step := run.recent[-1]).correction:
@@ -44,7 +51,7 @@ def conclude(session: Session) -> pb.Event | None:
     return None
 
 
-def _judge_reply(session: Session, step: Step) -> pb.Event:
+def _judge_reply(session: Session, step: Step) -> pb.Event | CheckAnswer:
     if cut_off := _CUT_OFF.get(step.reply.finish_reason):
         if session.agent.output:
             return _correct(f"{cut_off} Answer again, more briefly.", is_about_form=True)
@@ -54,10 +61,10 @@ def _judge_reply(session: Session, step: Step) -> pb.Event:
     return _judge_answer(session, step, step.reply.text)
 
 
-def _judge_answer(session: Session, step: Step, text: str) -> pb.Event:
+def _judge_answer(session: Session, step: Step, text: str) -> pb.Event | CheckAnswer:
     agent = session.agent
     if not agent.output:
-        return end(session, pb.RUN_STATUS_COMPLETED, output=text)
+        return _accept(session, step, text)
     answer, fault = read_answer(text, agent.output)
     if not fault and agent.output_validator:
         if not (step.validation and step.validation.result):
@@ -75,6 +82,15 @@ def _judge_answer(session: Session, step: Step, text: str) -> pb.Event:
     if fault:
         advice = "Give the whole answer again, as only JSON that fits the schema."
         return _correct(f"Your answer was not accepted. {fault} {advice}", is_about_form=True)
+    return _accept(session, step, answer)
+
+
+def _accept(session: Session, step: Step, answer: str) -> pb.Event | CheckAnswer:
+    if session.agent.check_answer and not session.run.is_answer_checked:
+        return CheckAnswer(answer)
+    if step.objection:
+        advice = "Look up what is missing or leave it out, and give the whole answer again."
+        return _correct(f"The results do not support your answer: {step.objection}\n{advice}")
     return end(session, pb.RUN_STATUS_COMPLETED, output=answer)
 
 

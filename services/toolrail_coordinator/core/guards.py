@@ -56,7 +56,7 @@ def _reached(session: Session, now: float) -> Iterator[tuple[str, str]]:
             f"Repeated calls of {names} gave the same results {agent.max_repeats} times "
             "(max_repeats).",
         )
-    if len(run.calls) > agent.max_calls:
+    if run.calls_used > agent.max_calls:
         yield "max_calls", f"The run reached max_calls ({agent.max_calls})."
     if len(run.replies) >= agent.max_steps:
         yield "max_steps", f"The run reached max_steps ({agent.max_steps})."

@@ -1,7 +1,7 @@
 """Which calls of a step may run together.
 
 Two calls conflict if either is a write, unless both name keys and share none. Calls that conflict
-run in the model's order.
+run in the model's order. A sub-agent is a write with a key all of its own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,8 @@ def unblocked(step: Sequence[Call]) -> Iterator[Call]:
     for call in step:
         if call.result:
             continue
-        keys, is_write = call.made.keys, call.tool.effect == EFFECT_WRITE
+        keys = [f"\0{call.number}"] if call.is_sub_agent else call.made.keys
+        is_write = call.tool.effect == EFFECT_WRITE
         if not (touched if is_write else written).overlaps(keys):
             yield call
         touched.add(keys)

@@ -5,9 +5,10 @@ import math
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_ASK_USER
 from toolrail_coordinator.core import built_ins
+from toolrail_coordinator.core.references import arguments_of
 from toolrail_coordinator.core.runs import Call, Run, seconds
+from toolrail_coordinator.core.sameness import are_same
 from toolrail_coordinator.core.state import Session
-from toolrail_coordinator.core.validation import are_same
 
 _LONGEST_SECONDS = 100 * 365 * 86400
 
@@ -49,9 +50,19 @@ def lapse(run: Run, now: float) -> pb.Event | None:
 
 
 def _repeat(session: Session, call: Call) -> str | None:
+    if call.is_sub_agent and (number := session.doubted_agents.get(call.tool.name)):
+        return f"In call {number}, this sub-agent left a write whose outcome is unknown."
     for earlier in session.unknown_writes:
         known_harmless = earlier.resolution and not earlier.resolution.applied
-        if not known_harmless and are_same(call.tool, earlier.made, call.made):
+        if not known_harmless and _are_same(session, earlier, call):
             fate = "took effect" if earlier.resolution else "may have taken effect"
             return f"It repeats call {earlier.number}, which was interrupted and {fate}."
     return None
+
+
+def _are_same(session: Session, earlier: Call, call: Call) -> bool:
+    """By their values, however each passed them."""
+    if earlier.made.name != call.made.name:
+        return False
+    first, second = (pb.Call(arguments=arguments_of(session, each)) for each in (earlier, call))
+    return are_same(call.tool, first, second)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from toolrail.v1.catalog_pb2 import Agent, Tool
 from toolrail.v1.event_pb2 import AgentPinned
-from toolrail_coordinator.core import built_ins
 from toolrail_coordinator.core.grammar import grammar_safe
+from toolrail_coordinator.core.references import shown_parameters
 
 _ADVICE = (
     "If a tool finds nothing, say so, and make nothing up. "
@@ -13,15 +13,22 @@ _ADVICE = (
 )
 
 
-def show(agent: Agent, published: Sequence[Tool], output_validator: Tool | None) -> AgentPinned:
-    tools = [*published, *built_ins.tools_of(agent)]
-    pinned = AgentPinned(agent=agent, tools=tools, output_validator=output_validator)
+def show(agent: Agent, tools: Sequence[Tool], output_validator: Tool | None) -> AgentPinned:
+    pinned = show_tools(tools)
+    pinned.MergeFrom(AgentPinned(agent=agent, output_validator=output_validator))
     pinned.agent.instructions = _instructions(agent)
+    pinned.agent.ClearField("tools")
+    return pinned
+
+
+def show_tools(tools: Sequence[Tool]) -> AgentPinned:
+    pinned = AgentPinned(tools=tools)
     for tool in pinned.tools:
         tool.description = _description(tool)
+        tool.shown_parameters = shown_parameters(tool) if tool.by_reference else ""
         for workers_only in ("examples", "errors", "output", "effect_is_assumed"):
             tool.ClearField(workers_only)
-        if loosened := grammar_safe(tool.parameters):
+        if loosened := grammar_safe(tool.shown_parameters or tool.parameters):
             pinned.grammar_schemas[tool.name] = loosened
     return pinned
 

@@ -1,65 +1,69 @@
-"""The model's request, kept as bytes that only grow, so that servers' prefix caches hit.
+"""The model's request, kept as bytes that grow, so that servers' prefix caches hit.
 
-These bytes are hashed into the log. Changing how an existing event is rendered breaks the replay
-of stored sessions, so new wording belongs in a new event.
+Only a pin or a compaction changes what an earlier request held. These bytes are hashed into the
+log, so how an existing event is rendered must never change.
 """
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from toolrail.payloads import to_json
-from toolrail.v1.event_pb2 import AgentPinned, CallEnded, ModelReplied, ModelRequested
+from toolrail.v1.catalog_pb2 import Agent
+from toolrail.v1.event_pb2 import AgentPinned, Clip, HistorySummarised, ModelRequested
+from toolrail_coordinator.core.messages import Message, Result, Said
+from toolrail_coordinator.core.tokens import estimate
 
 _STREAMING = b'"stream":true,"stream_options":{"include_usage":true}}'
 
 
 class Prompt:
     def __init__(self) -> None:
-        self._opening = b'{"messages":['
-        self._messages = bytearray()
-        self._pinned = AgentPinned()
-        self._tools: dict[bool, bytes] = {}
-        self._hash = hashlib.sha256(self._opening)
+        self.messages: list[Message] = []
+        self.measured = (0, 0)
+        """How many of the messages the server has counted, and its count of that request."""
+        self.pin(AgentPinned())
 
     def pin(self, pinned: AgentPinned) -> None:
         self._opening = b'{"messages":['
         if instructions := pinned.agent.instructions:
             self._opening += to_json({"role": "system", "content": instructions}).encode() + b","
-        self._hash = hashlib.sha256(self._opening + self._messages)
         self._pinned, self._tools = pinned, {False: _render_tools(pinned, False)}
         if pinned.grammar_schemas:  # parsed now, so that a damaged one fails the fold
             self._tools[True] = _render_tools(pinned, True)
+        self._fixed_tokens = 0
+        self._start_again()
 
-    def add_input(self, text: str) -> None:
-        self._add({"role": "user", "content": text})
+    def clip(self, clips: Iterable[Clip]) -> None:
+        places = {
+            m.ended.call: (at, m) for at, m in enumerate(self.messages) if isinstance(m, Result)
+        }
+        for clip in clips:
+            place, result = places[clip.call]
+            result.cut(clip)
+            if place < max(self._rendered, self.measured[0]):
+                self._start_again()
 
-    def add_reply(self, reply: ModelReplied) -> None:
-        if not reply.calls:
-            self._add({"role": "assistant", "content": reply.text})
-            return
-        calls = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": call.arguments},
-            }
-            for call in reply.calls
-        ]
-        self._add({"role": "assistant", "content": reply.text or None, "tool_calls": calls})
+    def summarise(self, summary: HistorySummarised) -> None:
+        kept = [self.messages[place] for place in summary.kept]
+        self.messages[: summary.messages] = [Said(summary.text), *kept]
+        self._start_again()
 
-    def add_result(self, call_id: str, result: CallEnded) -> None:
-        if result.HasField("failure"):
-            failure = result.failure
-            content = to_json(
-                {"error": failure.error, "message": failure.message, "retryable": failure.retryable}
-            )
-        else:
-            content = result.outcome.result
-        self._add({"role": "tool", "tool_call_id": call_id, "content": content})
+    @property
+    def fixed_tokens(self) -> int:
+        """An estimate of the instructions and the tools."""
+        self._fixed_tokens = self._fixed_tokens or estimate(self._opening + self._tools[False])
+        return self._fixed_tokens
+
+    @property
+    def size(self) -> int:
+        """In bytes, which no count of tokens exceeds."""
+        self._render()
+        return len(self._opening) + len(self._bytes) + len(self._tools[False])
 
     def body(self, request: ModelRequested) -> bytes:
-        return b"".join((self._opening, self._messages, self._closing(request)))
+        self._render()
+        return b"".join((self._opening, self._bytes, self._closing(request)))
 
     def request_digest(self, request: ModelRequested) -> bytes:
         """The hash of the body, at a cost that does not grow with the session."""
@@ -69,10 +73,16 @@ class Prompt:
         ending = to_json(sorted(memory.items())) + ("" if output is None else to_json(output))
         return self._digest(ending.encode())
 
-    def _add(self, message: Mapping[str, object]) -> None:
-        encoded = (b"," if self._messages else b"") + to_json(message).encode()
-        self._messages += encoded
-        self._hash.update(encoded)
+    def _start_again(self) -> None:
+        self._bytes, self._rendered, self.measured = bytearray(), 0, (0, 0)
+        self._hash = hashlib.sha256(self._opening)
+
+    def _render(self) -> None:
+        for message in self.messages[self._rendered :]:
+            encoded = b"," + message.encoded if self._bytes else message.encoded
+            self._bytes += encoded
+            self._hash.update(encoded)
+        self._rendered = len(self.messages)
 
     def _closing(self, request: ModelRequested) -> bytes:
         if (constrained := request.constrained) not in self._tools:
@@ -81,19 +91,28 @@ class Prompt:
         return b"".join((b"],", tools, request.settings[1:-1].encode(), b",", _STREAMING))
 
     def _digest(self, closing: bytes) -> bytes:
+        self._render()
         whole = self._hash.copy()
         whole.update(closing)
         return whole.digest()[:16]
 
 
+def aside(instructions: str, text: str, settings: str) -> bytes:
+    """A request that is no part of the conversation."""
+    prompt = Prompt()
+    prompt.pin(AgentPinned(agent=Agent(instructions=instructions)))
+    prompt.messages.append(Said(text))
+    return prompt.body(ModelRequested(settings=settings))
+
+
 def _render_tools(pinned: AgentPinned, constrained: bool) -> bytes:
     tools = []
     for tool in pinned.tools:
-        schema = (constrained and pinned.grammar_schemas.get(tool.name)) or tool.parameters
+        loosened = constrained and pinned.grammar_schemas.get(tool.name)
         function = {
             "name": tool.name,
             "description": tool.description,
-            "parameters": json.loads(schema),
+            "parameters": json.loads(loosened or tool.shown_parameters or tool.parameters),
         }
         strict = {"strict": True} if constrained else {}
         tools.append({"type": "function", "function": function | strict})

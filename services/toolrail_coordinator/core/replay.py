@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from toolrail.v1.coordinator_pb2 import ReplaySessionResponse
 from toolrail.v1.event_pb2 import Event
+from toolrail_coordinator.core.messages import digest_of, text_of
 from toolrail_coordinator.core.state import DamagedLogError, Session
 
 
@@ -22,6 +23,11 @@ def replay(session_id: str, events: Iterable[Event], head: int) -> ReplaySession
                     )
                 report.prompts += 1
                 verified = event.number
+            elif event.HasField("results_clipped"):
+                for clip in event.results_clipped.clips:
+                    whole = session.calls[clip.call - 1].result
+                    if clip.digest and whole and digest_of(text_of(whole)) != clip.digest:
+                        _diverge(f"The result of call {clip.call}", session, verified)
             elif event.HasField("run_ended"):
                 ended = event.run_ended
                 output = ended.output if ended.HasField("output") else None

@@ -1,11 +1,12 @@
 """Runs, steps, calls and attempts. Only the fold in `state` changes them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
+from toolrail.v1.catalog_pb2 import BUILT_IN_SUB_AGENT, EFFECT_WRITE, Tool
 
 OUTCOME_UNKNOWN = "outcome_unknown"
 
@@ -37,6 +38,11 @@ class Call:
     approval_request: pb.ApprovalRequested | None = None
     approval: pb.ApprovalDecided | None = None
     resolution: pb.CallResolved | None = None
+    memory: Mapping[str, str] = field(default_factory=dict)
+    """As its step began, for its references."""
+    child: pb.AttemptSent | None = None
+    report: pb.ChildReported | None = None
+    """The latest from its child session."""
 
     @property
     def number(self) -> int:
@@ -61,6 +67,15 @@ class Call:
         return bool(self.approval_request and not (self.approval or self.result or self.cancelled))
 
     @property
+    def is_sub_agent(self) -> bool:
+        return self.tool.built_in == BUILT_IN_SUB_AGENT
+
+    @property
+    def pending_below(self) -> Sequence[pb.PendingCall]:
+        """What its child session waits for."""
+        return self.report.pending if self.report and not self.cancelled else ()
+
+    @property
     def succeeded(self) -> bool:
         return bool(self.result and not self.result.HasField("failure"))
 
@@ -71,6 +86,8 @@ class Step:
     calls: list[Call]
     validation: Call | None = None
     """The call that took the step's answer to the output validator."""
+    objection: str = ""
+    """From the check of its answer."""
     correction: pb.ReplyCorrected | None = None
 
 
@@ -84,7 +101,13 @@ class Run:
     queued: list[pb.InputQueued] = field(default_factory=list)
     """Of that, what the model has yet to see."""
     replies: list[pb.ModelReplied] = field(default_factory=list)
-    tokens: int = 0
+    narrowings: list[pb.ToolNames] = field(default_factory=list)
+    """A tool must be in all of these."""
+    usage: pb.Usage = field(default_factory=pb.Usage)
+    child_calls: int = 0
+    context_tokens: int = 0
+    """What a request that was too long has shown of the model's context."""
+    is_answer_checked: bool = False
     request: pb.Event | None = None
     """The last request, until it has its answer."""
     step_began: Timestamp | None = None
@@ -104,7 +127,7 @@ class Run:
     seconds_waited: float = 0
     output: str = ""
     reason: str = ""
-    cancelled: bool = False
+    cancelled: pb.CancelRequested | None = None
 
     @property
     def id(self) -> str:
@@ -113,6 +136,14 @@ class Run:
     @property
     def has_ended(self) -> bool:
         return self.status not in (pb.RUN_STATUS_RUNNING, pb.RUN_STATUS_WAITING)
+
+    @property
+    def tokens(self) -> int:
+        return self.usage.prompt_tokens + self.usage.completion_tokens
+
+    @property
+    def calls_used(self) -> int:
+        return len(self.calls) + self.child_calls
 
     @property
     def is_interrupted(self) -> bool:
@@ -125,3 +156,12 @@ class Run:
     @property
     def pending(self) -> list[Call]:
         return [call for call in self.asked if call.is_pending]
+
+    @property
+    def pending_below(self) -> list[pb.PendingCall]:
+        return [each for call in self.step for each in call.pending_below]
+
+    def count(self, usage: pb.Usage) -> None:
+        self.usage.prompt_tokens += usage.prompt_tokens
+        self.usage.completion_tokens += usage.completion_tokens
+        self.usage.cached_tokens += usage.cached_tokens

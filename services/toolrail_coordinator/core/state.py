@@ -13,7 +13,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail.v1.catalog_pb2 import Agent, Tool
+from toolrail.v1.catalog_pb2 import BUILT_IN_READ_RESULT, Agent, Tool
+from toolrail_coordinator.core.messages import Replied, Result, Said
 from toolrail_coordinator.core.prompt import Prompt
 from toolrail_coordinator.core.runs import OUTCOME_UNKNOWN, Attempt, Call, Run, Step, seconds
 
@@ -32,14 +33,22 @@ class Session:
     pinned: pb.AgentPinned | None = None
     grammar_failed: bool = False
     tools: dict[str, Tool] = field(default_factory=dict)
+    found: list[str] = field(default_factory=list)
+    """The tools that came into view during a run, oldest first."""
+    reader: str = ""
+    """The name of `read_result`, once the model has it."""
+    result_tokens: int = 0
     prompt: Prompt = field(default_factory=Prompt)
     unknown_writes: list[Call] = field(default_factory=list)
+    doubted_agents: dict[str, int] = field(default_factory=dict)
+    """Sub-agents that left such a write, each with the call's number."""
+    children: dict[str, Call] = field(default_factory=dict)
     untold: list[Call] = field(default_factory=list)
     """Resolved calls that the model has yet to hear of."""
     last_asked: int = 0
     """The number of the last event that asked a person."""
-    _memory: dict[str, str] = field(default_factory=dict)
-    """As of the last closed step."""
+    _memory: Mapping[str, str] = field(default_factory=dict)
+    """As of the last closed step. It is replaced, never changed."""
 
     @property
     def run(self) -> Run:
@@ -48,6 +57,10 @@ class Session:
     @property
     def user(self) -> str:
         return self.runs[0].started.user
+
+    @property
+    def parent_id(self) -> str:
+        return self.runs[0].started.parent.session_id
 
     @property
     def agent(self) -> Agent:
@@ -92,9 +105,17 @@ class Session:
         self._take_input(started)
 
     def _on_agent_pinned(self, pinned: pb.AgentPinned, _: pb.Event) -> None:
-        self.pinned, self.grammar_failed = pinned, False
-        self.tools = {tool.name: tool for tool in pinned.tools}
-        self.prompt.pin(pinned)
+        self.grammar_failed = False
+        self._pin(pinned)
+
+    def _on_tools_added(self, added: pb.AgentPinned, _: pb.Event) -> None:
+        pinned = pb.AgentPinned()
+        pinned.CopyFrom(self.pinned or pinned)
+        pinned.MergeFrom(added)
+        self._pin(pinned)
+        for tool in added.tools:
+            self.found.append(tool.name)
+            self.reader = tool.name if tool.built_in == BUILT_IN_READ_RESULT else self.reader
 
     def _on_input_queued(self, queued: pb.InputQueued, event: pb.Event) -> None:
         self.run.joined.append(queued)
@@ -108,17 +129,20 @@ class Session:
         self.run.queued, self.run.recent = [], []
 
     def _on_note_added(self, note: pb.NoteAdded, _: pb.Event) -> None:
-        self.prompt.add_input(note.text)
+        self.prompt.messages.append(Said(note.text))
         self.untold.clear()
 
     def _on_guard_fired(self, fired: pb.GuardFired, _: pb.Event) -> None:
         self.run.guard, self.run.recent = fired, []
-        self.prompt.add_input(fired.text)
+        self.prompt.messages.append(Said(fired.text))
 
     def _on_cancel_requested(self, cancel: pb.CancelRequested, event: pb.Event) -> None:
         self._resume(event)
-        self.run.cancelled |= not cancel.call
-        for call in [self._call(cancel.call)] if cancel.call else self.run.step:
+        if cancel.call:
+            self._call(cancel.call).cancelled = cancel
+            return
+        self.run.cancelled = cancel
+        for call in () if cancel.cause else self.run.step:  # else each is withdrawn, or spared
             call.cancelled = call.cancelled or cancel
 
     def _on_run_ended(self, ended: pb.RunEnded, _: pb.Event) -> None:
@@ -136,21 +160,27 @@ class Session:
         self.run.model_failures.append(failed)
         self.run.request = None
         self.run.refused_formats += failed.bad_format
+        self.run.context_tokens = failed.context_tokens or self.run.context_tokens
         self.grammar_failed |= failed.bad_grammar
 
     def _on_model_replied(self, reply: pb.ModelReplied, _: pb.Event) -> None:
         run = self.run
         run.replies.append(reply)
-        run.tokens += reply.usage.prompt_tokens + reply.usage.completion_tokens
+        run.count(reply.usage)
+        if run.request and not (run.request.model_requested.without_tools and self.tools):
+            self.prompt.measured = len(self.prompt.messages), reply.usage.prompt_tokens
         run.model_failures.clear()
         run.request, run.step_began = None, run.step_began if reply.calls else None
         if reply.text or not (reply.calls or run.guard):
             run.output = reply.text
         run.step = [Call(made, self.tools.get(made.name) or Tool()) for made in reply.calls]
+        for call in run.step:
+            if call.made.references:
+                call.memory = self._memory
         run.recent.append(Step(reply, run.step))
         run.calls += run.step
         self.calls += run.step
-        self.prompt.add_reply(reply)
+        self.prompt.messages.append(Replied(reply))
 
     def _on_answer_submitted(self, submitted: pb.AnswerSubmitted, _: pb.Event) -> None:
         call = Call(submitted.validation, (self.pinned or pb.AgentPinned()).output_validator)
@@ -159,12 +189,28 @@ class Session:
 
     def _on_reply_corrected(self, correction: pb.ReplyCorrected, _: pb.Event) -> None:
         self.run.recent[-1].correction = correction
-        self.prompt.add_input(correction.text)
+        self.prompt.messages.append(Said(correction.text))
+
+    def _on_answer_checked(self, checked: pb.AnswerChecked, _: pb.Event) -> None:
+        self.run.is_answer_checked, self.run.recent[-1].objection = True, checked.objection
+        self.run.count(checked.usage)
+
+    def _on_results_clipped(self, clipped: pb.ResultsClipped, _: pb.Event) -> None:
+        self.prompt.clip(clipped.clips)
+        self.result_tokens = clipped.result_tokens
+
+    def _on_history_summarised(self, summary: pb.HistorySummarised, _: pb.Event) -> None:
+        self.prompt.summarise(summary)
+        self.result_tokens = summary.result_tokens
+        self.run.count(summary.usage)
 
     # Calls.
 
     def _on_attempt_sent(self, sent: pb.AttemptSent, event: pb.Event) -> None:
-        self._call(sent.call).attempts.append(Attempt(sent.token, event.time))
+        call = self._call(sent.call)
+        call.attempts.append(Attempt(sent.token, event.time))
+        if sent.child:
+            call.child, self.children[sent.child] = sent, call
 
     def _on_attempt_granted(self, granted: pb.AttemptGranted, _: pb.Event) -> None:
         self._call(granted.call).attempts[-1].grant = granted
@@ -188,16 +234,26 @@ class Session:
         if result.failure.error == OUTCOME_UNKNOWN:
             self.unknown_writes.append(call)
         if all(each.result for each in run.step):
-            self._memory = dict(self.memory())
+            self._memory = self.memory()
+            is_labelled = bool(self.pinned and self.pinned.labels_results)
             for each in run.step:
                 if each.result and each is not run.recent[-1].validation:
-                    self.prompt.add_result(each.made.id, each.result)
+                    self.prompt.messages.append(Result(each.made.id, each.result, is_labelled))
             run.step, run.asked, run.step_began = [], [], None
 
     def _on_outcome_arrived_late(self, late: pb.OutcomeArrivedLate, _: pb.Event) -> None:
         for attempt in self._call(late.call).attempts:
             if attempt.token == late.token:
                 attempt.late_outcome = late.outcome
+
+    def _on_child_reported(self, report: pb.ChildReported, event: pb.Event) -> None:
+        call = self.children[report.session_id]
+        call.report = report
+        self.run.child_calls += report.calls
+        self.run.count(report.usage)
+        if report.has_unknown_write:
+            self.doubted_agents[call.tool.name] = call.number
+        self._resume(event)
 
     # People.
 
@@ -210,7 +266,10 @@ class Session:
         self.run.status, self.run.waiting_since = pb.RUN_STATUS_WAITING, seconds(event.time)
 
     def _on_approval_decided(self, decided: pb.ApprovalDecided, event: pb.Event) -> None:
-        self._call(decided.call).approval = decided
+        call = self._call(decided.call)
+        call.approval = decided
+        if decided.approved:
+            self.doubted_agents.pop(call.tool.name, None)
         self._resume(event)
 
     def _on_call_resolved(self, resolved: pb.CallResolved, _: pb.Event) -> None:
@@ -218,8 +277,14 @@ class Session:
         call.resolution = resolved
         self.untold.append(call)
 
+    def _pin(self, pinned: pb.AgentPinned) -> None:
+        self.pinned, self.tools = pinned, {tool.name: tool for tool in pinned.tools}
+        self.prompt.pin(pinned)
+
     def _take_input(self, taken: pb.RunStarted) -> None:
-        self.prompt.add_input(taken.input)
+        self.prompt.messages.append(Said(taken.input, len(self.runs)))
+        if taken.HasField("tools"):
+            self.run.narrowings.append(taken.tools)
         if taken.memory:
             self._memory = {**self._memory, **taken.memory}
 

@@ -15,6 +15,7 @@ from typing import Any
 from toolrail.payloads import storable
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
+from toolrail_coordinator.core import references
 from toolrail_coordinator.core.decoding.arguments import read_arguments
 from toolrail_coordinator.core.decoding.fragments import told_apart
 from toolrail_coordinator.core.decoding.quoting import split_thinking
@@ -23,6 +24,7 @@ from toolrail_coordinator.core.decoding.values import write
 from toolrail_coordinator.core.replies import CUT_OFF, REPLACEMENT, Reply, WrittenCall
 from toolrail_coordinator.core.sameness import are_same, keys_of
 from toolrail_coordinator.core.schemas import Schema, compile_schema
+from toolrail_coordinator.core.sources import SourceError
 from toolrail_coordinator.core.state import Session
 
 __all__ = ["Schema", "are_same", "compile_schema", "read_reply", "review", "review_call"]
@@ -81,14 +83,14 @@ def review_call(
         _refuse(call, "truncated", _TRUNCATED)
     elif tool is None and (written.name or not written.fault):
         _refuse(call, "unknown_tool", _no_such_tool(written.name[:100], session.tools))
-    elif len(session.run.calls) + place >= session.agent.max_calls:
+    elif session.run.calls_used + place >= session.agent.max_calls:
         _refuse(call, "denied", f"The run has used all {session.agent.max_calls} of its calls.")
     elif arguments.is_cut_off:
         _refuse(call, "truncated", _TRUNCATED)
     elif tool is None or written.fault or arguments.fault:
         _refuse(call, "invalid_arguments", f"{written.fault or arguments.fault} {_CALL_AGAIN}")
     else:
-        arguments.repairs += _fit(call, tool, arguments.value)
+        arguments.repairs += _fit(session, call, tool, arguments.value)
     if written.repairs or arguments.repairs:
         call.repairs.extend(islice((*written.repairs, *arguments.repairs), _MOST_REPAIRS))
     if written.markup or arguments.repairs or arguments.fault or arguments.is_cut_off:
@@ -149,14 +151,19 @@ def _add_found(
         calls.append(call)
 
 
-def _fit(call: pb.Call, tool: Tool, arguments: dict[str, Any]) -> list[str]:
+def _fit(session: Session, call: pb.Call, tool: Tool, arguments: dict[str, Any]) -> list[str]:
     """Holds the call to the tool's schema. Returns the conversions that made it fit."""
-    fit = compile_schema(tool.parameters).fit(arguments)
+    try:
+        values = references.resolve(session, tool, arguments, call) if tool.by_reference else {}
+    except SourceError as error:
+        _refuse(call, "invalid_arguments", f"{error} {_CALL_AGAIN}")
+        return []
+    fit = compile_schema(tool.parameters).fit(arguments | values if values else arguments)
     if fit.faults:
         _refuse(call, "invalid_arguments", f"{fit.faults} {_CALL_AGAIN}")
         return []
     if fit.repairs:
-        call.arguments = write(fit.value)
+        call.arguments = write(fit.value | {name: arguments[name] for name in values})
     if tool.keys:
         call.keys.extend(keys_of(tool, fit.value))
     return fit.repairs

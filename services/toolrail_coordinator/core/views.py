@@ -1,13 +1,12 @@
 """A session's state, as the API shows it."""
 
 from toolrail.v1.coordinator_pb2 import CallView, RunView
-from toolrail.v1.event_pb2 import Outcome, Usage
+from toolrail.v1.event_pb2 import Outcome
 from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import Session
 
 
 def run_view(session: Session, run: Run) -> RunView:
-    usages = [reply.usage for reply in run.replies]
     return RunView(
         id=run.id,
         session_id=session.id,
@@ -17,18 +16,23 @@ def run_view(session: Session, run: Run) -> RunView:
         reason=run.reason,
         steps=len(run.replies),
         calls=[call_view(session, call) for call in run.calls],
-        usage=Usage(
-            prompt_tokens=sum(usage.prompt_tokens for usage in usages),
-            completion_tokens=sum(usage.completion_tokens for usage in usages),
-            cached_tokens=sum(usage.cached_tokens for usage in usages),
-        ),
+        usage=run.usage,
+        pending_below=[
+            CallView(
+                session_id=each.session_id,
+                call=each.call,
+                pending=each.request.reason,
+                approval_request=each.request,
+            )
+            for each in run.pending_below
+        ],
     )
 
 
 def call_view(session: Session, call: Call) -> CallView:
     result = call.result
     attempts = [attempt.outcome or Outcome() for attempt in call.attempts]
-    if result and call.tool.built_in and call.succeeded:
+    if result and call.succeeded and not attempts:  # a built-in tool needs none
         attempts = [result.outcome]
     return CallView(
         session_id=session.id,
@@ -41,5 +45,6 @@ def call_view(session: Session, call: Call) -> CallView:
         approval_request=call.approval_request,
         approval=call.approval,
         resolution=call.resolution,
+        child_session_id=call.child.child if call.child else None,
         late_outcomes=[each.late_outcome for each in call.attempts if each.late_outcome],
     )

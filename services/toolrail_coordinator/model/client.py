@@ -18,9 +18,6 @@ from toolrail_coordinator.core.replies import ModelError, Reply, error_text, is_
 from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.settings import ModelSettings
 
-MAX_TOKENS = 4096
-"""Always sent: a constrained model can otherwise write white space until its context is full."""
-
 _ERROR_BYTES = 8192
 _EOF_SECONDS = 0.05
 
@@ -34,7 +31,7 @@ class ModelClient:
         self._shown_url = without_password(self._url)
         self._name = settings.name
         self._variables, self._name_variable = settings.variables, settings.name_variable
-        self._context = settings.context
+        self.context = settings.context
         self._stall_seconds = settings.stall_seconds
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -60,7 +57,7 @@ class ModelClient:
         for card in cards:
             self._engine = str(card.get("owned_by"))
             if card["id"] == self._name:
-                self._context = self._context or _context_size(card)
+                self.context = self.context or _context_size(card)
                 break
         self.is_connected = True
 
@@ -69,17 +66,17 @@ class ModelClient:
         """Hosted APIs take `strict` for only some schemas, and llama.cpp constrains unasked."""
         return self._engine in ("sglang", "vllm")
 
-    def settings_for(self, session: Session, tenant: str) -> str:
+    def settings_for(
+        self, session: Session, tenant: str, max_tokens: int, *, is_aside: bool = False
+    ) -> str:
         """The request's fields other than messages, tools and streaming."""
         agent, is_under_way = session.agent, bool(session.run.replies)
-        default = min(MAX_TOKENS, self._context // 4) if self._context else MAX_TOKENS
-        settings: dict[str, object] = {"model": self._name}
-        settings["max_tokens"] = agent.max_tokens or default
+        settings: dict[str, object] = {"model": self._name, "max_tokens": max_tokens}
         if agent.HasField("temperature"):
             settings["temperature"] = agent.temperature
-        if owed := choice.owed_call(session):
+        if not is_aside and (owed := choice.owed_call(session)):
             settings["tool_choice"] = self._tool_choice(owed)
-        if response_format := choice.response_format(session):
+        if not is_aside and (response_format := choice.response_format(session)):
             settings["response_format"] = response_format
         if self._engine == "sglang":
             # Without a salt, the time to the first token tells of other tenants' prompts.
@@ -93,7 +90,7 @@ class ModelClient:
         session_id: str,
         traceparent: str,
         reply: Reply,
-        on_progress: Callable[[], None],
+        on_progress: Callable[[], None] = lambda: None,
     ) -> None:
         """Fill in `reply`, or raise `ModelError`."""
         headers = {"Content-Type": "application/json", "X-Session-Id": session_id}

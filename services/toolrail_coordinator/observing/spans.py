@@ -24,6 +24,11 @@ def chat_traceparent(run: Run) -> str:
     return str(_chat(root, run)) if root else ""
 
 
+def run_traceparent(run: Run) -> str:
+    root = Place.parse(run.started.traceparent)
+    return str(root.child(run.id)) if root else ""
+
+
 def attempt_traceparent(run: Run, token: bytes) -> str:
     root = Place.parse(run.started.traceparent)
     return str(_step(root, run).child(token)) if root else ""
@@ -135,7 +140,7 @@ def _emit_attempt(
     attributes = {"gen_ai.tool.name": call.tool.name, "toolrail.call": call.number}
     name = f"{'check' if attempt and call.is_checking else 'attempt'} {call.tool.name}".rstrip()
     emit(name, place, step, (sent, now), attributes, kind="PRODUCER", error=error)
-    if attempt:
+    if attempt and not call.child:
         emit("queue wait", place.child("queue wait"), place, (sent, started), attributes)
 
 

@@ -9,8 +9,8 @@ from sqlalchemy import text
 
 from toolrail.v1.catalog_pb2 import App
 from toolrail.v1.coordinator_pb2 import PublishCatalogRequest
-from toolrail.v1.event_pb2 import AgentPinned
 from toolrail_coordinator.core.catalog import Catalog, CatalogError, Version, check_app
+from toolrail_coordinator.core.toolbox import Toolbox
 from toolrail_coordinator.store.database import Database, Row
 
 LIVE_SECONDS = 6
@@ -56,12 +56,12 @@ class Catalogs:
         """The ids of all live workers."""
         return {row.worker for row in self._rows if row.worker}
 
-    async def pin(self, tenant: str, agent: str) -> AgentPinned:
+    async def toolbox(self, tenant: str, agent: str) -> Toolbox:
         try:
-            return self.of(tenant).pin(agent)
+            return self.of(tenant).toolbox(agent)
         except CatalogError:  # it may just have been published through another coordinator
             await self.refresh()
-            return self.of(tenant).pin(agent)
+            return self.of(tenant).toolbox(agent)
 
     async def publish(self, tenant: str, request: PublishCatalogRequest) -> None:
         app, worker = request.app, request.worker

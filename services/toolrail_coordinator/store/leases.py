@@ -29,8 +29,10 @@ _START = f"""
 _START_SESSION = text(
     _START.format(
         session="""
-        INSERT INTO sessions (tenant, id, agent, end_user, run_id, status, owner, context)
-        VALUES (:tenant, :id, :agent, :user, :run_id, 'running', :me, :context)"""
+        INSERT INTO sessions (tenant, id, agent, end_user, run_id, status, owner, context,
+            parent, root_agent)
+        VALUES (:tenant, :id, :agent, :user, :run_id, 'running', :me, :context,
+            :parent, (SELECT coalesce(root_agent, agent) FROM sessions WHERE id = :parent))"""
     )
 )
 _CONTINUE_SESSION = text(
@@ -40,7 +42,7 @@ _CONTINUE_SESSION = text(
         SET run_id = :run_id, status = 'running', head = head + 1, context = :context,
             owner = :me, fence = fence + 1, claimed_at = now(), updated_at = now()
         WHERE id = :id AND tenant = :tenant AND agent = :agent AND :user IN ('', end_user)
-            AND status NOT IN ('running', 'waiting')"""
+            AND status NOT IN ('running', 'waiting') AND parent IS NULL"""
     )
 )
 _EARLIER_START = text("""
@@ -127,7 +129,12 @@ class Leases:
         started = start.event.run_started
         statement = _START_SESSION if start.is_new else _CONTINUE_SESSION
         row = await self._once(
-            statement, start, start.event, agent=started.agent, user=started.user
+            statement,
+            start,
+            start.event,
+            agent=started.agent,
+            user=started.user,
+            parent=started.parent.session_id or None,
         )
         return Lease(start.tenant, start.session_id, row.fence) if row else None
 
@@ -175,7 +182,7 @@ class Leases:
         await self._database.execute(_RESIGN, me=self._me)
 
     async def _once(
-        self, statement: TextClause, start: Start, event: Event, **more: str
+        self, statement: TextClause, start: Start, event: Event, **more: str | None
     ) -> Row | None:
         """The statement records the request's id, and so fails whole for a repeat."""
         try:

@@ -19,7 +19,8 @@ _INLINE_EVENTS = 500
 
 _COLUMNS = """
     CAST(id AS text) AS id, agent, end_user, CAST(run_id AS text) AS run_id, status, head,
-    owner, fence, inbox_posted, inbox_read, context, created_at, updated_at"""
+    owner, fence, inbox_posted, inbox_read, context, created_at, updated_at,
+    CAST(parent AS text) AS parent"""
 _SESSION = text(f"SELECT {_COLUMNS} FROM sessions WHERE id = :id AND tenant = :tenant")
 _SESSIONS = text(f"""
     SELECT {_COLUMNS} FROM sessions
@@ -34,7 +35,8 @@ _EVENTS = text("""
     ) page WHERE preceding < :bytes ORDER BY number""")
 _ASKING = text("""
     SELECT CAST(id AS text), asked FROM sessions
-    WHERE tenant = :tenant AND asked IS NOT NULL AND :agent IN ('', agent) ORDER BY sessions.id""")
+    WHERE tenant = :tenant AND asked IS NOT NULL AND :agent IN ('', agent, root_agent)
+    ORDER BY sessions.id""")
 _FAILED_CALLS = text("""
     SELECT CAST(session_id AS text), call FROM events
     WHERE tenant = :tenant AND error IS NOT NULL AND :error IN ('', error)

@@ -4,7 +4,7 @@ import json
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import EFFECT_READ, EFFECT_WRITE, Agent, Tool
-from toolrail_coordinator.core import choice
+from toolrail_coordinator.core import built_ins, choice
 from toolrail_coordinator.core.pinning import show
 from toolrail_coordinator.core.replies import WrittenCall
 from toolrail_coordinator.core.state import fold
@@ -25,6 +25,7 @@ def write(name, parameters=PARAMETERS, **options):
 def pinned(tools, **limits):
     limits = {"max_steps": 20, "max_calls": 100, "max_parallel_calls": 16} | limits
     agent = Agent(name="agent", instructions="Help.", tools=[t.name for t in tools], **limits)
+    tools = [*tools, *built_ins.tools_of(agent)]
     return show(agent, tools, read(agent.output_validator) if agent.output_validator else None)
 
 

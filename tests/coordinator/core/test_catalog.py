@@ -2,11 +2,15 @@ import math
 
 import pytest
 
-from tests.coordinator.core.sessions import read
+from tests.coordinator.core.sessions import read, started
 from toolrail.v1.catalog_pb2 import Agent, App
 from toolrail_coordinator.core.catalog import Catalog, CatalogError, Version, check_app
 
 LIVE, DEAD = {"worker": []}, {}
+
+
+def pin(catalog):
+    return catalog.toolbox("support").pin(started().session)
 
 
 def app(version="1", name="shop", contract=None, uses=("get",)):
@@ -22,13 +26,13 @@ def app(version="1", name="shop", contract=None, uses=("get",)):
     [(LIVE, LIVE, "new"), (LIVE, DEAD, "old"), (DEAD, LIVE, "new"), (DEAD, DEAD, "new")],
 )
 def test_the_current_version_is_the_newest_with_a_worker_or_else_the_newest(old, new, current):
-    pinned = Catalog([Version(app("old"), old), Version(app("new"), new)]).pin("support")
+    pinned = pin(Catalog([Version(app("old"), old), Version(app("new"), new)]))
     assert (pinned.agent.instructions, pinned.tools[0].description) == (current, current)
 
 
 def test_a_tool_is_not_current_until_a_worker_serves_its_queue():
     catalog = Catalog([Version(app("old"), LIVE), Version(app("new"), {"other": ["gpu"]})])
-    assert catalog.pin("support").tools[0].contract == "old"
+    assert pin(catalog).tools[0].contract == "old"
     assert catalog.workers(app("new").tools[0]) == set()
 
 
@@ -49,14 +53,14 @@ def test_a_contract_is_superseded_only_when_just_its_successor_has_workers(old, 
 def test_an_agent_may_use_another_apps_tool_once_it_is_published():
     shop = Version(app(uses=["plot", "get"]), LIVE)
     with pytest.raises(CatalogError, match="uses 'plot', which no worker has published"):
-        Catalog([shop]).pin("support")
+        Catalog([shop]).toolbox("support")
     charts = Version(App(name="charts", tools=[read("plot")]), LIVE)
-    assert [tool.name for tool in Catalog([shop, charts]).pin("support").tools] == ["plot", "get"]
+    assert [tool.name for tool in pin(Catalog([shop, charts])).tools] == ["plot", "get"]
 
 
 def test_an_unknown_agent_is_refused_with_the_known_ones():
     with pytest.raises(CatalogError, match=r"'suport' \(published: support\)"):
-        Catalog([Version(app(), LIVE)]).pin("suport")
+        Catalog([Version(app(), LIVE)]).toolbox("suport")
 
 
 def test_a_name_belongs_to_one_app_while_that_is_running():

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.coordinator.core.seeded import seeded
 from tests.coordinator.core.sessions import REQUEST, pinned, read
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.core.messages import Replied, Result, Said
 from toolrail_coordinator.core.prompt import Prompt
 
 
@@ -18,11 +19,13 @@ def add(prompt, kind, text):
             pin.agent.instructions = text
             prompt.pin(pin)
         case "input":
-            prompt.add_input(text)
+            prompt.messages.append(Said(text))
         case "reply":
-            prompt.add_reply(pb.ModelReplied(text=text, calls=[pb.Call(id=text)] * (len(text) % 2)))
+            prompt.messages.append(
+                Replied(pb.ModelReplied(text=text, calls=[pb.Call(id=text)] * (len(text) % 2)))
+            )
         case "result":
-            prompt.add_result(text, pb.CallEnded(outcome=pb.Outcome(result=text)))
+            prompt.messages.append(Result(text, pb.CallEnded(outcome=pb.Outcome(result=text))))
 
 
 @seeded
@@ -31,7 +34,7 @@ def add(prompt, kind, text):
 )
 def test_the_digest_is_the_sha_256_of_the_body(additions):
     prompt = Prompt()
-    prompt.add_input("Hello.")
+    prompt.messages.append(Said("Hello."))
     for kind, text in additions:
         add(prompt, kind, text)
         body = prompt.body(REQUEST)
@@ -41,11 +44,15 @@ def test_the_digest_is_the_sha_256_of_the_body(additions):
 
 def test_the_bytes_that_stored_logs_were_hashed_over_never_change():
     prompt = Prompt()
-    prompt.add_input("Où?")
+    prompt.messages.append(Said("Où?"))
     prompt.pin(pinned([read("f", {"type": "object"}, description="Find.")]))
-    prompt.add_reply(pb.ModelReplied(calls=[pb.Call(id="a", name="f", arguments="{ }")]))
-    prompt.add_result("a", pb.CallEnded(failure=pb.Failure(error="timeout", message="Late.")))
-    prompt.add_reply(pb.ModelReplied(text="Here.", reasoning="Hidden."))
+    prompt.messages.append(
+        Replied(pb.ModelReplied(calls=[pb.Call(id="a", name="f", arguments="{ }")]))
+    )
+    prompt.messages.append(
+        Result("a", pb.CallEnded(failure=pb.Failure(error="timeout", message="Late.")))
+    )
+    prompt.messages.append(Replied(pb.ModelReplied(text="Here.", reasoning="Hidden.")))
     assert prompt.body(REQUEST).decode() == (
         '{"messages":[{"role":"system","content":"Help."},{"role":"user","content":"Où?"},'
         '{"role":"assistant","content":null,"tool_calls":'

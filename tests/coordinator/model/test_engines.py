@@ -135,5 +135,5 @@ async def test_an_engine_is_known_only_once_it_is_ready_and_despite_an_odd_card(
         server.refuses_with = None
         await model.connect()
         await model.close()
-    a, b = (json.loads(model.settings_for(started().session, each)) for each in "ab")
+    a, b = (json.loads(model.settings_for(started().session, each, 100)) for each in "ab")
     assert a["max_tokens"] == 4096 and a["cache_salt"] != b["cache_salt"]

@@ -13,7 +13,7 @@ from typing import Any
 import toolrail
 from toolrail.agents import Agent
 from toolrail.errors import DefinitionError
-from toolrail.tools import Tool
+from toolrail.tools import Namespace, Tool
 from toolrail.v1 import catalog_pb2
 from toolrail_worker.runner.outputs import Output
 
@@ -49,8 +49,11 @@ def load_app(target: str) -> App:
         raise DefinitionError(f"Cannot import {target}: {explain(error)}") from error
 
     members = list(vars(module).values())
+    members += [each for member in members if isinstance(member, Namespace) for each in member]
+    for member in members:  # it grows, so sub-agents are gone through too
+        if isinstance(member, Agent):
+            members += [*member.tools, member.validator]
     agents = _by_name(target, "agents", [each for each in members if isinstance(each, Agent)])
-    members += [each for agent in agents.values() for each in (*agent.tools, agent.validator)]
     tools = _by_name(target, "tools", [each for each in members if isinstance(each, Tool)])
     if not agents and not tools:
         raise DefinitionError(f"{target} has no agents or tools. Define them at its top level.")

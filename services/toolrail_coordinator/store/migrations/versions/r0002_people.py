@@ -1,4 +1,4 @@
-"""Finding the sessions that wait for a person, and input that brings its own context."""
+"""Finding the sessions that wait for a person, input with its own context, and sub-agents."""
 
 from alembic import op
 
@@ -11,6 +11,8 @@ _STATEMENTS = (
     "UPDATE sessions SET asked = head WHERE status = 'waiting'",
     "CREATE INDEX sessions_asking ON sessions (tenant, id) WHERE asked IS NOT NULL",
     "CREATE INDEX sessions_to_wake ON sessions (wake_at) WHERE wake_at IS NOT NULL",
+    # For a sub-agent's session: its parent, and the agent that a client started.
+    "ALTER TABLE sessions ADD parent uuid, ADD root_agent text",
     "ALTER TABLE inbox ADD context bytea",
 )
 

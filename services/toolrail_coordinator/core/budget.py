@@ -1,0 +1,94 @@
+"""How a model's context is shared out, and how much of it the prompt takes. All in tokens."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from toolrail_coordinator.core.prompt import Prompt
+from toolrail_coordinator.core.state import Session
+
+REPLY_TOKENS = 4096
+"""A limit is always sent: a constrained model can otherwise write white space for ever."""
+RESULT_TOKENS = 10_000
+STEP_TOKENS = 40_000
+
+_MARGIN = 0.95
+_SMALLEST = 512
+_LEAST_BELIEVABLE = 0.4
+"""A server that counts less than this share of our estimate is not counting the whole prompt."""
+_TOO_LONG = re.compile(
+    r"context.(length|size|window)|(prompt|input) is too long|maximum (allowed|model) length"
+    r"|input token count.{0,30}exceeds",
+    re.IGNORECASE,
+)
+_STATED = re.compile(r"(?:context (?:length|size)(?: is| of)?(?: only)? \(?|tokens > )(\d{3,9})\b")
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    context: float
+    """Infinite if it is unknown."""
+    reply: int
+    prompt: float
+    messages: float
+    """What the instructions and tools leave of that, in our estimate's terms."""
+    result: int
+    step: int
+
+
+def budget_for(session: Session, context: int | None) -> Budget:
+    agent = session.agent
+    whole = min(context or math.inf, session.run.context_tokens or math.inf)
+    reply = agent.max_tokens or int(min(REPLY_TOKENS, whole / 4))
+    prompt = max(whole - reply, whole / 8) * _MARGIN
+    messages = prompt / max(_scale(session.prompt, prompt), 1)
+    messages = max(messages - session.prompt.fixed_tokens, messages / 8)
+    result = min(agent.max_result_tokens or RESULT_TOKENS, messages / 4)
+    step = min(max(STEP_TOKENS, 2 * result), messages / 3)
+    return Budget(whole, reply, prompt, messages, int(result), int(step))
+
+
+def is_full(prompt: Prompt, budget: Budget) -> bool:
+    if _is_far_from(prompt, budget.prompt):
+        return False
+    is_worth_it = sum(each.tokens for each in prompt.messages) > budget.messages
+    return is_worth_it and _tokens(prompt, _scale(prompt, budget.prompt)) > budget.prompt
+
+
+def after_overflow(prompt: Prompt, budget: Budget, message: str) -> int:
+    """The context to plan for if the server says that the request was too long, or else 0."""
+    if not _TOO_LONG.search(message):
+        return 0
+    if (stated := _STATED.search(message)) and _SMALLEST <= int(stated[1]) < budget.context:
+        return int(stated[1])
+    return max(int(0.75 * min(_tokens(prompt, 1) + budget.reply, budget.context)), _SMALLEST)
+
+
+def fair_share(sizes: Sequence[int], total: float) -> float:
+    """The largest cap on each size that keeps their sum within the total."""
+    for place, size in enumerate(sorted(sizes)):
+        if size > (share := total / (len(sizes) - place)):
+            return share
+        total -= size
+    return math.inf
+
+
+def _is_far_from(prompt: Prompt, limit: float) -> bool:
+    """Most prompts are, and then nothing has to be estimated."""
+    return prompt.size + prompt.measured[1] <= limit
+
+
+def _scale(prompt: Prompt, limit: float) -> float:
+    """The server's count of the last request, over our estimate of it."""
+    count, tokens = prompt.measured
+    if tokens < limit / 4:
+        return 1
+    scale = tokens / (prompt.fixed_tokens + sum(each.tokens for each in prompt.messages[:count]))
+    return scale if scale > _LEAST_BELIEVABLE else 1
+
+
+def _tokens(prompt: Prompt, scale: float) -> float:
+    count = prompt.measured[0]
+    counted = prompt.fixed_tokens + sum(each.tokens for each in prompt.messages[:count])
+    return scale * counted + max(scale, 1) * sum(each.tokens for each in prompt.messages[count:])

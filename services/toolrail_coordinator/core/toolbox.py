@@ -1,0 +1,119 @@
+"""All that an agent may call, and which of it a run has in view.
+
+The caller can narrow a run's tools. If more remain than `max_tools_shown`, the model sees those
+that rank highest for the input, and a tool that finds the rest. Only what is in view is logged.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from itertools import chain, islice
+
+from toolrail.v1 import event_pb2 as pb
+from toolrail.v1.catalog_pb2 import BUILT_IN_SUB_AGENT, Agent, Tool
+from toolrail_coordinator.core import built_ins
+from toolrail_coordinator.core.pinning import show, show_tools
+from toolrail_coordinator.core.ranking import Index
+from toolrail_coordinator.core.runs import Call
+from toolrail_coordinator.core.state import Session
+
+FOUND_AT_ONCE = 5
+_MOST_KEPT = 40
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether it is one of the names, or in one of the namespaces, such as "github.*"."""
+    return any(name.startswith(p[:-1]) if p.endswith(".*") else name == p for p in patterns)
+
+
+class Toolbox:
+    def __init__(self, agent: Agent, tools: Sequence[Tool], validator: Tool | None) -> None:
+        self.agent = agent
+        self.tools = {tool.name: tool for tool in tools}
+        self._validator = validator
+        self._pins: dict[tuple[object, ...], pb.AgentPinned] = {}
+
+    def pin(self, session: Session) -> pb.AgentPinned:
+        names, extras = self._allowed(session), built_ins.tools_of(self.agent)
+        has_references = any(self.tools[name].by_reference for name in names)
+        if 0 < (most := self.agent.max_tools_shown) < len(names):
+            extras.append(built_ins.search_tools(built_ins.free_name("search_tools", self.tools)))
+            names = self._most_relevant(session, names, max(most - len(extras), 1))
+        if session.reader:
+            extras.append(built_ins.read_result(session.reader))
+        tools = [*(self.tools[name] for name in names), *extras]
+
+        key = (has_references, *(tool.name for tool in tools))
+        if key not in self._pins:
+            pinned = show(self.agent, tools, self._validator)
+            pinned.labels_results = has_references
+            self._pins = {key: pinned}  # most runs of most agents pin the same
+        return _within_allowance(self._pins[key], session.run.started)
+
+    def add(self, session: Session, names: Collection[str]) -> pb.Event | None:
+        """Bring those of the names into view that the run may use."""
+        new = [
+            n for n in dict.fromkeys(names) if n not in session.tools and self._allows(session, n)
+        ]
+        return pb.Event(tools_added=show_tools([self.tools[n] for n in new])) if new else None
+
+    def search(self, session: Session, call: Call) -> list[str]:
+        query = json.loads(call.made.arguments)["query"]
+        return list(islice(self._ranked(session, query), FOUND_AT_ONCE))
+
+    def _allowed(self, session: Session) -> list[str]:
+        return [name for name in self.tools if self._allows(session, name)]
+
+    def _allows(self, session: Session, name: str) -> bool:
+        if not (tool := self.tools.get(name)):
+            return False
+        started = session.run.started
+        if tool.built_in == BUILT_IN_SUB_AGENT:
+            depth = started.parent.allowance.depth if started.HasField("parent") else 1
+            if not (depth and self.agent.max_depth):
+                return False
+        return all(matches(name, each.names) for each in session.run.narrowings)
+
+    def _most_relevant(self, session: Session, allowed: list[str], places: int) -> list[str]:
+        """What the model has found or lately used stays, and takes up to half of the places."""
+        used = (call.made.name for call in reversed(session.calls[-_MOST_KEPT:]))
+        known, run = set(allowed), session.run
+        kept = [
+            n
+            for n in dict.fromkeys(chain([self.agent.tool_choice], used, reversed(session.found)))
+            if n in known
+        ]
+        chosen = dict.fromkeys(kept[:_MOST_KEPT])
+        most = max(places, len(chosen) + places // 2)
+        query = run.joined[-1].input.input if run.joined else run.started.input
+        for name in chain(self._ranked(session, query), session.tools, allowed):
+            if len(chosen) < most and name in known:
+                chosen[name] = None
+        return [name for name in allowed if name in chosen]  # in one order, for the server's cache
+
+    def _ranked(self, session: Session, query: str) -> Iterable[str]:
+        ranked = self._index.rank(query, len(self.tools))
+        return (name for name in ranked if self._allows(session, name))
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(list(self.tools.values()))
+
+
+def is_too_wide(session: Session) -> bool:
+    """Whether input that joined the run has ruled out a tool that is in view."""
+    narrowings = session.run.narrowings
+    own = (name for name, tool in session.tools.items() if tool.built_in in (0, BUILT_IN_SUB_AGENT))
+    return bool(narrowings) and not all(matches(n, each.names) for n in own for each in narrowings)
+
+
+def _within_allowance(pinned: pb.AgentPinned, started: pb.RunStarted) -> pb.AgentPinned:
+    if not started.HasField("parent"):
+        return pinned
+    limited = pb.AgentPinned()
+    limited.CopyFrom(pinned)
+    agent, allowance = limited.agent, started.parent.allowance
+    agent.max_calls = min(agent.max_calls, allowance.calls)
+    agent.max_depth = min(agent.max_depth, allowance.depth)
+    agent.max_run_tokens = min(filter(None, [agent.max_run_tokens, allowance.tokens]), default=0)
+    return limited

@@ -1,0 +1,64 @@
+"""Keeping the agent and tools that a session has in view in step with the catalog."""
+
+from collections.abc import Callable
+
+from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.core import built_ins, results
+from toolrail_coordinator.core.catalog import Catalog, CatalogError
+from toolrail_coordinator.core.replies import ModelError
+from toolrail_coordinator.core.runs import Call
+from toolrail_coordinator.core.toolbox import Toolbox, is_too_wide
+from toolrail_coordinator.store.catalogs import Catalogs
+from toolrail_coordinator.store.log import Log
+
+
+class InView:
+    def __init__(self, catalogs: Catalogs, log: Log, on_pinned: Callable[[], None]) -> None:
+        """`on_pinned` is told when the agent, and so its limits, may have changed."""
+        self._catalogs, self._log, self._on_pinned = catalogs, log, on_pinned
+
+    def pin(self) -> None:
+        """A run keeps the agent and tools that it started with, while they have workers."""
+        session, catalog = self._log.session, self._catalog()
+        may_stay = session.pinned and not is_too_wide(session)
+        if session.pinned and may_stay and session.run.replies:
+            tools = [*session.tools.values(), session.pinned.output_validator]
+            if not any(catalog.is_superseded(tool) for tool in tools if tool.contract):
+                return
+        try:
+            pinned = catalog.toolbox(session.run.started.agent).pin(session)
+        except CatalogError as error:
+            if may_stay:
+                return
+            raise ModelError(str(error), transient=True) from error
+        if pinned != session.pinned:
+            self._log.append(pb.Event(agent_pinned=pinned))
+            self._on_pinned()
+
+    def name_for_reader(self) -> str:
+        toolbox = self._toolbox()
+        return built_ins.free_name(
+            "read_result", toolbox.tools if toolbox else self._log.session.tools
+        )
+
+    def add(self, names: list[str]) -> bool:
+        """Bring those of the agent's tools into view, and say whether that changed anything."""
+        toolbox = self._toolbox()
+        if added := toolbox and toolbox.add(self._log.session, names):
+            self._log.append(added)
+        return bool(added)
+
+    def search(self, call: Call) -> None:
+        toolbox = self._toolbox()
+        self.add(found := toolbox.search(self._log.session, call) if toolbox else [])
+        result = f"You can now call: {', '.join(found)}." if found else "No tool matches."
+        self._log.append(results.settle(call, pb.Outcome(ending=pb.ENDING_RETURNED, result=result)))
+
+    def _catalog(self) -> Catalog:
+        return self._catalogs.of(self._log.lease.tenant)
+
+    def _toolbox(self) -> Toolbox | None:
+        try:
+            return self._catalog().toolbox(self._log.session.run.started.agent)
+        except CatalogError:
+            return None
