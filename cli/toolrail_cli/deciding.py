@@ -2,7 +2,9 @@
 
 import asyncio
 import getpass
+import os
 import sys
+import termios
 
 from toolrail.client import AsyncClient
 from toolrail.errors import RequestError
@@ -20,6 +22,7 @@ def describe(call: Call) -> str:
 
 
 async def decide(client: AsyncClient, call: Call) -> None:
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead was not said of this call
     err.print(f"\nCall {describe(call)}", style="bold")
     err.print("Your answer: " if call.is_question else "Approve? [y, or why not] ", end="")
     said, by = (await _read_line()).strip(), getpass.getuser()
@@ -42,4 +45,4 @@ async def _read_line() -> str:
         await typed.wait()
     finally:
         loop.remove_reader(sys.stdin)
-    return sys.stdin.readline()
+    return os.read(sys.stdin.fileno(), 2**16).decode(errors="replace")

@@ -2,11 +2,12 @@
 
 import asyncio
 import sys
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Unpack
 
 from toolrail.client import AsyncClient, StartOptions
 from toolrail.errors import SetupError
+from toolrail.lifetime import first
 from toolrail.v1.catalog_pb2 import App
 from toolrail.views import RunStatus
 from toolrail_cli import documents
@@ -74,7 +75,13 @@ async def _follow(client: AsyncClient, session_id: str, after: int, as_json: boo
         pending = (await client.get_run(session_id)).pending
         if not (pending and sys.stdin.isatty() and err.is_terminal):
             return
-        await decide(client, pending[0])
+        await first(decide(client, pending[0]), _until_resumed(client, session_id, after))
+
+
+async def _until_resumed(client: AsyncClient, session_id: str, after: int) -> None:
+    """The request may expire, or be decided from elsewhere."""
+    async with aclosing(client.watch(session_id, after=after, follow=True)) as events:
+        await anext(events)
 
 
 def _choose_agent(app: App, name: str | None) -> str:

@@ -1,7 +1,7 @@
 """A tool's `check`, and how a call's arguments reach it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from toolrail.context import Context
@@ -28,18 +28,23 @@ class BoundCheck:
         self._context = context_parameter(check)
         if not self._context and tools_context in wanted.keys() - parameters.get("properties", {}):
             self._context = tools_context  # a lambda has no hints
-        self._defaults = {
-            n: each.default for n, each in own.items() if each.default is not each.empty
-        }
         self._takes_all = any(each.kind == each.VAR_KEYWORD for each in wanted.values())
         self._names = set(wanted)
-        given = {*own, *parameters.get("properties", {}), self._context}
+        shown = parameters.get("properties", {})
+        self._defaults = _defaults(own, shown)
+        given = {*own, self._context}
+        if any(each.kind == each.VAR_KEYWORD for each in own.values()):
+            given.update(shown)
         for name, each in wanted.items():
             is_needed = each.default is each.empty and each.kind != each.VAR_KEYWORD
-            if is_needed and (name not in given or each.kind == each.POSITIONAL_ONLY):
+            if is_needed and name in shown:
+                self._defaults.setdefault(name, None)
+            # A parameter's alias would never be filled, and the check would pass on its default.
+            is_wrong = name not in given or each.kind == each.POSITIONAL_ONLY
+            if is_wrong and (is_needed or name in shown):
                 raise DefinitionError(
                     f"The check of {owner} takes {name!r}, which the tool cannot give it by name. "
-                    "Name only the tool's parameters, and hint the context as `Context`."
+                    "Name only the function's parameters, and hint the context as `Context`."
                 )
 
     def __call__(self, context: Context, arguments: dict[str, Any]) -> Any:
@@ -49,3 +54,9 @@ class BoundCheck:
             if self._takes_all or name in self._names
         }
         return self._check(**keywords | ({self._context: context} if self._context else {}))
+
+
+def _defaults(own: Mapping[str, inspect.Parameter], shown: dict[str, Any]) -> dict[str, Any]:
+    """What stands for an argument that the model leaves out: the function's, else the schema's."""
+    stated = {n: e["default"] for n, e in shown.items() if isinstance(e, dict) and "default" in e}
+    return stated | {n: each.default for n, each in own.items() if each.default is not each.empty}

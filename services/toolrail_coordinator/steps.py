@@ -94,6 +94,13 @@ class Steps:
         elif request and request.model_requested.constrained and is_grammar:
             failed.bad_grammar = failed.transient = True
             summary = "The grammar did not compile, so we go on without constrained decoding"
+        elif (
+            request
+            and not failed.transient
+            and '"tool_choice":' in request.model_requested.settings
+        ):
+            failed.bad_choice = failed.transient = True
+            summary = "The server refused the tool choice, so only we enforce it"
         logger.warning("%s.", summary)
         self._log.append(pb.Event(model_failed=failed))
 

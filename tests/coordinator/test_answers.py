@@ -45,6 +45,14 @@ async def test_a_named_choice_is_sent_and_enforced_until_it_is_met(fleet, client
     assert [each.get("tool_choice") for each in requests(fleet, run)] == [named, named, None]
 
 
+async def test_a_server_that_refuses_the_choice_is_asked_without_it(fleet, client):
+    run = await client.run(
+        "insistent", script({"calls": [call("read", label="r")], "faults": [400]})
+    )
+    assert run.status == "completed"
+    assert ["tool_choice" in each for each in requests(fleet, run)] == [True, False, False]
+
+
 async def test_a_models_own_validator_sends_an_answer_back(fleet, client):
     steps = [call("read", label="a")], {"text": '{"days": 3}'}
     run = await client.run("typed", script(*steps, text='It is {"days": 14}.'))

@@ -612,6 +612,7 @@ class ModelFailed(google.protobuf.message.Message):
     BAD_GRAMMAR_FIELD_NUMBER: builtins.int
     BAD_FORMAT_FIELD_NUMBER: builtins.int
     CONTEXT_TOKENS_FIELD_NUMBER: builtins.int
+    BAD_CHOICE_FIELD_NUMBER: builtins.int
     message: builtins.str
     """What went wrong."""
     transient: builtins.bool
@@ -626,6 +627,8 @@ class ModelFailed(google.protobuf.message.Message):
     """Whether the server refused the `response_format`. Later requests ask for less."""
     context_tokens: builtins.int
     """If the request was too long: the context size to plan for in the rest of the run."""
+    bad_choice: builtins.bool
+    """Whether the server refused the `tool_choice`. Later requests of the run go without."""
     def __init__(
         self,
         *,
@@ -636,8 +639,9 @@ class ModelFailed(google.protobuf.message.Message):
         bad_grammar: builtins.bool | None = ...,
         bad_format: builtins.bool | None = ...,
         context_tokens: builtins.int | None = ...,
+        bad_choice: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["bad_format", b"bad_format", "bad_grammar", b"bad_grammar", "context_tokens", b"context_tokens", "message", b"message", "of_fallback", b"of_fallback", "retry_after_seconds", b"retry_after_seconds", "transient", b"transient"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bad_choice", b"bad_choice", "bad_format", b"bad_format", "bad_grammar", b"bad_grammar", "context_tokens", b"context_tokens", "message", b"message", "of_fallback", b"of_fallback", "retry_after_seconds", b"retry_after_seconds", "transient", b"transient"]) -> None: ...
 
 global___ModelFailed = ModelFailed
 
@@ -1336,9 +1340,15 @@ class InputDelivered(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    LIFTS_GUARD_FIELD_NUMBER: builtins.int
+    lifts_guard: builtins.bool
+    """Whether the run goes on, although a guard was stopping it."""
     def __init__(
         self,
+        *,
+        lifts_guard: builtins.bool | None = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["lifts_guard", b"lifts_guard"]) -> None: ...
 
 global___InputDelivered = InputDelivered
 

@@ -32,7 +32,7 @@ def next_request(session: Session) -> AskModel | None:
 
 def _is_mended(failed: pb.ModelFailed) -> bool:
     """The next request will differ, so there is no reason to wait."""
-    return failed.bad_grammar or failed.bad_format or bool(failed.context_tokens)
+    return any((failed.bad_grammar, failed.bad_format, failed.bad_choice, failed.context_tokens))
 
 
 def _retry(failures: list[pb.ModelFailed], *, use_fallback: bool) -> AskModel | None:

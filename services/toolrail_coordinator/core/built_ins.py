@@ -1,12 +1,14 @@
 """The tools that the coordinator answers itself. A run sees each only if it has a use for it."""
 
 import json
+import re
 from collections.abc import Container
 from typing import Any
 
 from toolrail.payloads import to_json
 from toolrail.v1 import catalog_pb2 as catalog
 from toolrail.v1.event_pb2 import Call
+from toolrail_coordinator.core.decoding.values import fraction, write
 
 _PROSE = {"type": "string", "description": "The whole answer, as the user will read it."}
 
@@ -31,7 +33,7 @@ def tools_of(agent: catalog.Agent) -> list[catalog.Tool]:
                 name="finish",
                 description="Give your final answer, which ends the task. Call it alone, once you "
                 "have read the results that you need.",
-                parameters=agent.output if _is_object(agent) else _only("answer", schema),
+                parameters=agent.output if is_object(agent.output) else _only("answer", schema),
                 effect=catalog.EFFECT_READ,
                 built_in=catalog.BUILT_IN_FINISH,
             )
@@ -103,18 +105,21 @@ def question(call: Call) -> str:
 
 def final_answer(agent: catalog.Agent, call: Call) -> str:
     """What a call of `finish` holds, as the model would have written it in a reply."""
-    if _is_object(agent):
+    if is_object(agent.output):
         return call.arguments
-    answer = json.loads(call.arguments)["answer"]
-    return to_json(answer) if agent.output else str(answer)
+    answer = json.loads(call.arguments, parse_float=fraction)["answer"]
+    return write(answer) if agent.output else str(answer)
 
 
-def _is_object(agent: catalog.Agent) -> bool:
-    return bool(agent.output) and json.loads(agent.output).get("type") == "object"
+def is_object(output: str) -> bool:
+    return bool(output) and json.loads(output).get("type") == "object"
 
 
 def _only(name: str, schema: dict[str, Any]) -> str:
     """The parameters of a tool that takes one value."""
-    inner = dict(schema)
+    moved = re.sub(
+        r'"\$ref":"#(?!/\$defs/|/definitions/)', rf"\g<0>/properties/{name}", to_json(schema)
+    )
+    inner = json.loads(moved)
     shared = {each: inner.pop(each) for each in ("$defs", "definitions") if each in inner}
     return to_json({"type": "object", "properties": {name: inner}, "required": [name]} | shared)

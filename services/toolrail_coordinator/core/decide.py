@@ -89,7 +89,7 @@ def _withdraw(session: Session, run: Run, now: float) -> pb.Event | None:
         return None
     for call in run.step:
         is_settled = call.result or call.cancelled or (call.approval and call.tool.built_in)
-        if not is_settled and not any(attempt.grant for attempt in call.attempts):
+        if not is_settled and not (call.open_attempt and call.open_attempt.grant):
             cancel = pb.CancelRequested(run_id=run.id, call=call.number, cause=cause)
             return pb.Event(cancel_requested=cancel)
     return None
@@ -97,26 +97,18 @@ def _withdraw(session: Session, run: Run, now: float) -> pb.Event | None:
 
 def _between_steps(session: Session, run: Run, now: float) -> Next:
     asking = next_request(session)
-    event: pb.Event | CheckAnswer | None
-    if run.cancelled:
-        cause = run.cancelled.cause
-        reason = f"Its parent withdrew it: {cause}." if cause else "A client cancelled the run."
-        event = endings.end(session, pb.RUN_STATUS_CANCELLED, reason)
-    elif run.guard and (not asking or guards.deadline(session) <= now):
-        event = endings.end(session, pb.RUN_STATUS_STOPPED, run.guard.reason)
-    elif asking:
-        event = endings.conclude(session) or guards.fire(session, now)
-    else:
-        event = endings.end(session, pb.RUN_STATUS_FAILED, run.model_failures[-1].message)
-
+    ending = endings.forced(session, now, can_ask=bool(asking))
+    next_ = ending or endings.conclude(session) or guards.fire(session, now)
     # Queued input waits for a reply that is being written, and no run ends without taking it in.
-    if run.queued and (event or run.is_interrupted or not run.request):
-        return Record(pb.Event(input_delivered=pb.InputDelivered()))
-    if isinstance(event, CheckAnswer):
+    # The model then has more to do, unless the ending is a forced one.
+    if run.queued and (next_ or run.is_interrupted or not run.request):
+        delivered = pb.InputDelivered(lifts_guard=guards.is_lifted_by_input(run))
+        return Record(pb.Event(input_delivered=delivered))
+    if isinstance(next_, CheckAnswer):
         unchecked = pb.Event(answer_checked=pb.AnswerChecked(failure="The run was out of time."))
-        return event if now < guards.deadline(session) else Record(unchecked)
-    if event:
-        return Record(event)
+        return next_ if now < guards.deadline(session) else Record(unchecked)
+    if next_:
+        return Record(next_)
     if session.untold and not run.request:
         text = "\n".join(map(results.describe_resolution, session.untold))
         return Record(pb.Event(note_added=pb.NoteAdded(text=text)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_FINISH
-from toolrail_coordinator.core import built_ins, choice
+from toolrail_coordinator.core import built_ins, choice, guards
 from toolrail_coordinator.core.runs import Step
 from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.core.typed_answer import read_answer
@@ -33,6 +33,21 @@ def end(
     )
 
 
+def forced(session: Session, now: float, *, can_ask: bool) -> pb.Event | None:
+    """An ending that no further reply could change."""
+    run = session.run
+    if run.cancelled:
+        cause = run.cancelled.cause
+        reason = f"Its parent withdrew it: {cause}." if cause else "A client cancelled the run."
+        return end(session, pb.RUN_STATUS_CANCELLED, reason)
+    if run.hand_over and run.hand_over.result:
+        reason = f"The tool {run.hand_over.tool.name} ended the run."
+        return end(session, pb.RUN_STATUS_COMPLETED, reason, run.hand_over.result.outcome.result)
+    if run.guard and (not can_ask or guards.deadline(session) <= now):
+        return end(session, pb.RUN_STATUS_STOPPED, run.guard.reason)
+    return None if can_ask else end(session, pb.RUN_STATUS_FAILED, run.model_failures[-1].message)
+
+
 def conclude(session: Session) -> pb.Event | CheckAnswer | None:
     """The run's end, or what must come of its answer first. None if the model has more to do."""
     run = session.run
@@ -43,9 +58,6 @@ def conclude(session: Session) -> pb.Event | CheckAnswer | None:
     if not step.calls:
         return _judge_reply(session, step)
     for call in step.calls:
-        if call.tool.ends_run and call.result and call.succeeded:
-            reason = f"The tool {call.tool.name} ended the run."
-            return end(session, pb.RUN_STATUS_COMPLETED, reason, call.result.outcome.result)
         if call.tool.built_in == BUILT_IN_FINISH and call.succeeded:
             return _judge_answer(session, step, built_ins.final_answer(session.agent, call.made))
     return None
@@ -75,10 +87,11 @@ def _judge_answer(session: Session, step: Step, text: str) -> pb.Event | CheckAn
             )
             return pb.Event(answer_submitted=pb.AnswerSubmitted(validation=call))
         result = step.validation.result
-        if result.outcome.ending not in (pb.ENDING_RETURNED, pb.ENDING_REFUSED):
+        if result.outcome.ending not in (pb.ENDING_RETURNED, pb.ENDING_REFUSED, pb.ENDING_RAISED):
             reason = f"The answer could not be validated ({result.failure.error})."
             return end(session, pb.RUN_STATUS_FAILED, reason)
-        fault = result.failure.message
+        is_unexplained = result.outcome.ending == pb.ENDING_RAISED
+        fault = "A value in it could not be used." if is_unexplained else result.failure.message
     if fault:
         advice = "Give the whole answer again, as only JSON that fits the schema."
         return _correct(f"Your answer was not accepted. {fault} {advice}", is_about_form=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core.runs import Call, Step, seconds
+from toolrail_coordinator.core.runs import Call, Run, Step, seconds
 from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.core.validation import are_same
 
@@ -29,6 +29,10 @@ def fire(session: Session, now: float) -> pb.Event | None:
     return None
 
 
+def is_lifted_by_input(run: Run) -> bool:
+    return bool(run.guard and run.guard.guard in ("max_failed_steps", "max_repeats"))
+
+
 def deadline(session: Session) -> float:
     """When the run is out of time, unless it waits for a person before then."""
     run = session.run
@@ -49,8 +53,8 @@ def _reached(session: Session, now: float) -> Iterator[tuple[str, str]]:
         map(_has_failed, reversed(run.recent[-most:]))
     ):
         yield "max_failed_steps", f"{most} step(s) in a row failed (max_failed_steps)."
-    if cycle := _cycle(run.recent, agent.max_repeats):
-        names = ", ".join(dict.fromkeys(c.made.name[:64] for step in cycle for c in step.calls))
+    if repeated := _repeated(run.recent, agent.max_repeats):
+        names = ", ".join(dict.fromkeys(call.made.name[:64] for call in repeated))
         yield (
             "max_repeats",
             f"Repeated calls of {names} gave the same results {agent.max_repeats} times "
@@ -76,21 +80,26 @@ def _is_failure(call: Call) -> bool:
     return not (call.tool.polled and is_not_ready)
 
 
-def _cycle(steps: Sequence[Step], times: int) -> Sequence[Step]:
-    """The steps that have just come round `times` times: A A A, or A B A B A B, and so on."""
-    for length in range(1, min(LONGEST_CYCLE, len(steps) // times if times else 0) + 1):
+def _repeated(steps: Sequence[Step], times: int) -> Sequence[Call]:
+    """The calls that came round `times` times: in every step, or in a cycle such as A B A B A B."""
+    if not 0 < times <= len(steps):
+        return ()
+    last, earlier = steps[-1].calls, steps[-times:-1]
+    if stuck := [call for call in last if all(_is_in(each, call) for each in reversed(earlier))]:
+        return stuck
+    for length in range(2, min(LONGEST_CYCLE, len(steps) // times) + 1):
         places = range(-1, -length * (times - 1) - 1, -1)
         if all(_is_repeat(steps[at], steps[at - length]) for at in places):
-            return steps[-length:]
+            return [call for step in steps[-length:] for call in step.calls]
     return ()
 
 
 def _is_repeat(later: Step, earlier: Step) -> bool:
-    """Whether the later step learned nothing that the earlier one had not."""
-    return bool(later.calls) and all(
-        not call.tool.polled and any(_is_same(call, each) for each in earlier.calls)
-        for call in later.calls
-    )
+    return bool(later.calls) and all(_is_in(earlier, call) for call in later.calls)
+
+
+def _is_in(step: Step, call: Call) -> bool:
+    return not call.tool.polled and any(_is_same(call, each) for each in step.calls)
 
 
 def _is_same(call: Call, other: Call) -> bool:

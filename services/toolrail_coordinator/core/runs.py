@@ -115,6 +115,7 @@ class Run:
     model_failures: list[pb.ModelFailed] = field(default_factory=list)
     """Since the last reply."""
     refused_formats: int = 0
+    refused_choice: bool = False
     calls: list[Call] = field(default_factory=list)
     step: list[Call] = field(default_factory=list)
     """The calls of the open step."""
@@ -122,6 +123,8 @@ class Run:
     """Those of them that a person has been asked about."""
     recent: list[Step] = field(default_factory=list)
     """The steps since the model last heard from the user or a guard."""
+    hand_over: Call | None = None
+    """The first call to succeed of a tool that ends the run."""
     guard: pb.GuardFired | None = None
     waiting_since: float = 0
     seconds_waited: float = 0

@@ -123,10 +123,12 @@ class Session:
         if queued.interrupts:
             self._resume(event)
 
-    def _on_input_delivered(self, *_: object) -> None:
+    def _on_input_delivered(self, delivered: pb.InputDelivered, _: pb.Event) -> None:
         for each in self.run.queued:
             self._take_input(each.input)
         self.run.queued, self.run.recent = [], []
+        if delivered.lifts_guard:
+            self.run.guard = None
 
     def _on_note_added(self, note: pb.NoteAdded, _: pb.Event) -> None:
         self.prompt.messages.append(Said(note.text))
@@ -159,6 +161,7 @@ class Session:
     def _on_model_failed(self, failed: pb.ModelFailed, _: pb.Event) -> None:
         self.run.model_failures.append(failed)
         self.run.request = None
+        self.run.refused_choice |= failed.bad_choice
         self.run.refused_formats += failed.bad_format
         self.run.context_tokens = failed.context_tokens or self.run.context_tokens
         self.grammar_failed |= failed.bad_grammar
@@ -239,6 +242,7 @@ class Session:
             for each in run.step:
                 if each.result and each is not run.recent[-1].validation:
                     self.prompt.messages.append(Result(each.made.id, each.result, is_labelled))
+            run.hand_over = next((c for c in run.step if c.tool.ends_run and c.succeeded), None)
             run.step, run.asked, run.step_began = [], [], None
 
     def _on_outcome_arrived_late(self, late: pb.OutcomeArrivedLate, _: pb.Event) -> None:

@@ -74,7 +74,7 @@ class ModelClient:
         settings: dict[str, object] = {"model": self._name, "max_tokens": max_tokens}
         if agent.HasField("temperature"):
             settings["temperature"] = agent.temperature
-        if not is_aside and (owed := choice.owed_call(session)):
+        if not (is_aside or session.run.refused_choice) and (owed := choice.owed_call(session)):
             settings["tool_choice"] = self._tool_choice(owed)
         if not is_aside and (response_format := choice.response_format(session)):
             settings["response_format"] = response_format

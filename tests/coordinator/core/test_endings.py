@@ -62,6 +62,22 @@ def test_a_call_is_owed_once_and_then_the_model_may_answer(tool_choice):
     assert choice.owed_call(log.session) == tool_choice
 
 
+def test_a_call_that_the_tools_own_rules_refuse_is_still_owed():
+    log = agent(tool_choice="look")
+    turn(log, "look", outcome=pb.Outcome(ending=pb.ENDING_REFUSED, error="invalid_arguments"))
+    assert choice.owed_call(log.session) == "look"
+
+
+def test_a_write_does_not_run_behind_a_question_that_it_may_depend_on():
+    calls = agent(ask_user=True).reply(
+        written("act"),
+        written("ask_user", '{"question": "Sure?"}'),
+        written("look"),
+        written("act"),
+    )
+    assert [call.made.refusal.error for call in calls] == ["", "", "", "denied"]
+
+
 def test_no_other_tool_runs_before_the_named_one():
     assert errors(turn(agent(tool_choice="look"), "act", "look", "act")) == ["denied", "", ""]
 
@@ -97,6 +113,8 @@ def test_a_failed_hand_over_does_not():
         ("", '{"answer": "世界"}', "世界"),
         (DAYS, '{"days": 7}', '{"days": 7}'),
         (NUMBERS, '{"answer": [1, 2]}', "[1,2]"),
+        ('{"type":"array","items":{"$ref":"#"}}', '{"answer": [[[]]]}', "[[[]]]"),
+        ('{"type":"number"}', '{"answer": 0.10000000000000000001}', "0.10000000000000000001"),
     ],
 )
 def test_finish_gives_the_answer(output, arguments, answer):
@@ -160,6 +178,7 @@ def test_an_answer_that_never_fits_stops_the_run():
     [
         (pb.ENDING_RETURNED, pb.RUN_STATUS_COMPLETED),
         (pb.ENDING_REFUSED, pb.RUN_STATUS_RUNNING),
+        (pb.ENDING_RAISED, pb.RUN_STATUS_RUNNING),
         (pb.ENDING_UNAVAILABLE, pb.RUN_STATUS_FAILED),
     ],
 )

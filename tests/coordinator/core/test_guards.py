@@ -55,8 +55,17 @@ def test_steps_calls_and_failures_are_counted(steps, limits, guard):
         [A, B, C] * 3,
         [[A, B], [B, A], [A, B]],
         [[A, BAD]] * 3,
+        [[A, B], [A, C], [A, POLL]],
     ],
-    ids=["alone", "spelt otherwise", "two", "three", "any order", "beside a refusal"],
+    ids=[
+        "alone",
+        "spelt otherwise",
+        "two",
+        "three",
+        "any order",
+        "beside a refusal",
+        "beside others",
+    ],
 )
 def test_the_same_calls_with_the_same_results_stop_the_run(steps):
     assert after(steps, max_repeats=3) == "max_repeats"
@@ -69,7 +78,7 @@ def test_the_same_calls_with_the_same_results_stop_the_run(steps):
         [A, B, A, B, A],
         [A, B, A, C, A],
         [[A, A, A]],
-        [A, A, [A, B]],
+        [A, A, B, A],
         [POLL] * 5,
         [POLL, A] * 4,
     ],
@@ -164,6 +173,35 @@ def test_without_a_last_reply_the_output_is_the_last_text_or_the_reason(earlier,
     elif model == "slow":
         world.log.now = 200
     else:
-        world.reply([])
+        world.reply([], "<think>Hm.</think>\n")
     run = record(world)
     assert (run.status, run.output) == (pb.RUN_STATUS_STOPPED, earlier or run.reason)
+
+
+def queue_input(world, **options):
+    queued = pb.InputQueued(input=pb.RunStarted(input="Try B."), **options)
+    world.append(pb.Event(input_queued=queued))
+    return record(world)
+
+
+@pytest.mark.parametrize(("limit", "goes_on"), [("max_failed_steps", True), ("max_steps", False)])
+def test_input_during_the_last_reply_lifts_only_a_guard_that_it_resets(limit, goes_on):
+    world = world_with(**{limit: 1})
+    assert step(world, BAD) == limit
+    assert (queue_input(world).guard is None) == goes_on
+
+
+def test_input_does_not_undo_a_hand_over():
+    world = world_with("hand_over")
+    queue_input(world)
+    attempt(world, pb.ENDING_RETURNED, result="Over to them.")
+    run = record(world)
+    assert (run.status, run.output) == (pb.RUN_STATUS_COMPLETED, "Over to them.")
+    assert b"Try B." in world.session.prompt.body(REQUEST)
+
+
+def test_an_interruption_stops_the_retries_of_a_write():
+    world = world_with("idempotent_write")
+    call = attempt(world, pb.ENDING_RAISED, transient=True)
+    queue_input(world, interrupts=True)
+    assert len(call.attempts) == 1 and "partly" in call.result.failure.message
