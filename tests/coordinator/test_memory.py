@@ -39,10 +39,10 @@ async def test_a_failed_calls_writes_are_dropped(client):
 
 
 async def test_memory_past_its_limit_is_refused_and_what_was_there_stays(client):
-    steps = [[call("remember", key=key, value="x" * 600_000)] for key in "ab"]
-    run = await client.run("agent", script(*steps))
+    steps = [[call("remember", key=key, value="x" * 600)] for key in "bc"]
+    run = await client.run("agent", script(*steps), memory={"a": "x" * (2**20 - 1000)})
     assert errors(run) == [None, "invalid_output"]
-    assert list((await client.get_session(run.session_id)).memory) == ["a"]
+    assert list((await client.get_session(run.session_id)).memory) == ["a", "b"]
 
 
 async def test_a_seed_reaches_tools_and_a_later_one_sets_only_its_own_keys(client):

@@ -198,6 +198,9 @@ class Fleet:
         async with Redis.from_url(self.redis.url) as connection:
             return await connection.execute_command(*words)
 
+    async def redis_bytes_received(self):
+        return (await self.redis_command("INFO", "stats"))["total_net_input_bytes"]
+
     def journal(self, **wanted):
         """What the tools say that they did, which no part of Toolrail has touched."""
         path = self.folder / "journal"

@@ -76,10 +76,7 @@ async def is_empty(fleet):
 
 
 async def test_redis_sees_no_large_value_and_staging_keeps_none(fleet, other_client):
-    async def received():
-        return (await fleet.redis_command("INFO", "stats"))["total_net_input_bytes"]
-
-    before = await received()
+    before = await fleet.redis_bytes_received()
     calls = [
         call("repeat", text="é", times=5 * 10**6),
         call("describe_isolated"),
@@ -88,7 +85,7 @@ async def test_redis_sees_no_large_value_and_staging_keeps_none(fleet, other_cli
     ]
     options = LARGE | {"memory": {"k": ["m" * 900_000]}}
     run = await other_client.run("agent", script(calls, text="Done."), **options)
-    assert await received() - before < 50_000
+    assert await fleet.redis_bytes_received() - before < 50_000
 
     repeated, described, _, recalled = (each.result for each in run.calls)
     assert repeated == "é" * 5 * 10**6
