@@ -5,6 +5,7 @@ they are whole. Prose cannot show that, so it needs `[DONE]`.
 """
 
 import codecs
+from contextlib import suppress
 from typing import Any
 
 from toolrail.payloads import storable
@@ -110,11 +111,7 @@ class Reply:
         if chunk.get("error") or chunk.get("object") == "error":
             raise _reported(chunk)
         if usage := chunk.get("usage"):
-            self.usage = Usage(
-                prompt_tokens=usage.get("prompt_tokens"),
-                completion_tokens=usage.get("completion_tokens"),
-                cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-            )
+            self._read_usage(usage)
         for choice in chunk.get("choices") or ():
             if delta := choice.get("delta"):
                 self._read_delta(delta)
@@ -122,6 +119,14 @@ class Reply:
                 self._read_message(message)
             if reason := choice.get("finish_reason"):
                 self._finish(storable(reason).lower())
+
+    def _read_usage(self, usage: Any) -> None:
+        with suppress(ValueError, TypeError, AttributeError):  # the reply is good without it
+            self.usage = Usage(
+                prompt_tokens=usage.get("prompt_tokens"),
+                completion_tokens=usage.get("completion_tokens"),
+                cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+            )
 
     def _read_message(self, message: dict[str, Any]) -> None:
         """A completion that was not streamed. After deltas, it would only repeat them."""

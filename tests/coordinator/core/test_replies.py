@@ -226,3 +226,18 @@ def test_an_endless_stream_is_a_permanent_error(monkeypatch):
 )
 def test_an_error_body_may_be_flat_or_nested(body):
     assert error_text(body) == "No way"
+
+
+@pytest.mark.parametrize(
+    ("usage", "tokens"),
+    [
+        ({"prompt_tokens": 3}, 3),
+        ({"prompt_tokens": 3.5}, 0),
+        ({"prompt_tokens": -1}, 0),
+        ({"prompt_tokens": 10**30}, 0),
+        ("many", 0),
+    ],
+)
+def test_usage_that_cannot_be_read_is_ignored(usage, tokens):
+    reply = decode(delta(content="Hi."), finish(), event({"choices": [], "usage": usage}), DONE)
+    assert (str(reply.text), reply.usage.prompt_tokens) == ("Hi.", tokens)
