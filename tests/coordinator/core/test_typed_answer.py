@@ -27,6 +27,7 @@ def read(text, schema=ORDER):
         '<think>Perhaps {"id": 2}, or {"id": </think>{"id": 1}',
         'Perhaps {"id": 2}.\n</think>\n{"id": 1}',
         'Given {"query": "x"}, it is {"id": 1}',
+        '{"id": 1}\nSee note [1].',
     ],
 )
 def test_the_one_value_that_fits_is_found_as_written(text):
@@ -41,6 +42,7 @@ def test_the_one_value_that_fits_is_found_as_written(text):
         ('<think>{"id": 1}', "no JSON value"),
         ('{"id": 1} or {"id": 2}', "2 different"),
         ('{"id": 1, "note": true} or {"id": 1, "note": 1}', "2 different"),
+        ('Draft: {"id": 1}\nFinal:\n```json\n{"id": "two"}\n```', 'not of type "integer"'),
         ('{"order": {"id": 1}}', '"id" is a required'),
         ('{"order": {"id": 1}', "stops before its end"),
         ('[{"id": 1}, {"id"', "stops before its end"),
@@ -91,7 +93,12 @@ def test_the_end_of_thinking_inside_a_value_is_only_text():
         ("That is not true", "boolean", ""),
         ('<think>Hm.</think> "yes"', "string", '"yes"'),
         ("null", "null", "null"),
-        ("They are [1, 2].", "array", "[1, 2]"),
+        ("They are: [1, 2]", "array", "[1, 2]"),
+        ("As in [3]:\n```json\n[1,\n 2]\n```", "array", "[1,\n 2]"),
+        ("I could not find any ids, see [1].", "array", ""),
+        ("- [ ] check it", "array", ""),
+        ("[1] Smith, 2020", "array", ""),
+        ("Draft: [1]\nNo, it is [1, 2].", "array", ""),
         ("They are [[1, 2], [3", "array", ""),
     ],
 )
