@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, Field, ValidationError
 
 from toolrail import Context, tool
-from toolrail_coordinator.core.validation import Schema
+from toolrail_coordinator.core.schemas import Schema
 
 Call = Context
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from toolrail.v1.catalog_pb2 import Agent, App, Tool
 from toolrail_coordinator.core import built_ins
+from toolrail_coordinator.core.schemas import compile_schema
 from toolrail_coordinator.core.toolbox import Toolbox, matches
-from toolrail_coordinator.core.validation import compile_schema
 
 
 class CatalogError(Exception):

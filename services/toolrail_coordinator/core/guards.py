@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core.runs import Call, Run, Step, seconds
+from toolrail_coordinator.core.sameness import are_same
 from toolrail_coordinator.core.state import Session
-from toolrail_coordinator.core.validation import are_same
 
 LONGEST_CYCLE = 4
 LAST_REPLY_SECONDS = (5, 120)

@@ -2,9 +2,11 @@
 
 import functools
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
 import jsonschema_rs
 from jsonschema_rs import ValidationError
@@ -13,6 +15,8 @@ from jsonschema_rs import ValidationErrorKind as Kind
 from toolrail.faults import branches_of, causes_of
 from toolrail_coordinator.core.decoding.conversions import convert
 from toolrail_coordinator.core.decoding.values import fraction, not_finite, write
+
+BRANCHES = ("anyOf", "oneOf", "allOf")
 
 _MOST_FAULTS = 50
 _MOST_NAMES = 50
@@ -30,11 +34,13 @@ class Fit:
 class Schema:
     """A tool's parameters, or an agent's answer. A root with `properties` allows no others.
 
+    With `formats`, `format` is checked too: by these functions, or else as the standard says.
+
     Raises:
         ValueError: It is not a valid JSON Schema.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, formats: dict[str, Callable[[str], bool]] | None = None) -> None:
         schema = json.loads(text, parse_float=_double, parse_constant=not_finite)
         if not isinstance(schema, dict):
             raise ValueError("it is not a JSON object")
@@ -43,13 +49,11 @@ class Schema:
             # Older drafts ignore that keyword, and theirs cannot see into subschemas.
             if "/draft-0" in str(schema.get("$schema")) and _SUBSCHEMAS.isdisjoint(schema):
                 schema["additionalProperties"] = schema["unevaluatedProperties"]
-        self.validator = jsonschema_rs.validator_for(schema, offline=True)
+        self.validator = jsonschema_rs.validator_for(
+            schema, offline=True, formats=formats, validate_formats=True if formats else None
+        )
         self.names = list(schema.get("properties", ()))
-        self.defaults = {
-            name: each["default"]
-            for name, each in schema.get("properties", {}).items()
-            if isinstance(each, dict) and "default" in each
-        }
+        self.root = schema
 
     def fit(self, value: Any) -> Fit:
         """Converts what has one reading, in place, and names the faults that are left."""
@@ -70,6 +74,36 @@ class Schema:
 
 
 compile_schema = functools.lru_cache(maxsize=4096)(Schema)
+
+
+def forms_of(schema: Any, root: Any, through: Sequence[str] = BRANCHES) -> list[dict[str, Any]]:
+    """A schema or a list of them, and all that they lead to by `$ref` and the given keywords."""
+    found: dict[int, dict[str, Any]] = {}
+    pending = [schema]
+    for each in pending:
+        if isinstance(each, list):
+            pending += each
+        elif isinstance(each, dict) and id(each) not in found:
+            found[id(each)] = each
+            pending += filter(None, (_target(each.get("$ref"), root), *map(each.get, through)))
+    return list(found.values())
+
+
+def types_of(forms: list[dict[str, Any]]) -> set[str]:
+    named = (form.get("type", []) for form in forms)
+    return {name for each in named for name in (each if isinstance(each, list) else [each])}
+
+
+def _target(reference: object, root: Any) -> Any:
+    if not (isinstance(reference, str) and reference.partition("/")[0] == "#"):
+        return None
+    place = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(place, list):
+            place = {str(number): each for number, each in enumerate(place)}
+        key = step.replace("~1", "/").replace("~0", "~")
+        place = place.get(key) if isinstance(place, dict) else None
+    return place
 
 
 def _double(text: str) -> float:

@@ -7,7 +7,7 @@ no half of a surrogate pair, and nothing nested past `MAX_DEPTH`.
 import json
 import math
 import re
-from decimal import Decimal, InvalidOperation
+from decimal import MAX_PREC, Context, Decimal, InvalidOperation
 from typing import Any, NoReturn
 
 from toolrail.payloads import is_storable
@@ -17,6 +17,7 @@ MAX_DIGITS = 4300
 """Python's own limit, which a worker would meet next."""
 
 _SMALLEST_EXPONENT, _LARGEST_EXPONENT = -324, 308
+_EXACT = Context(prec=MAX_PREC)
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -72,20 +73,22 @@ def read_plain(text: str) -> Any:
     return value
 
 
-def write(value: Any, *, sort_keys: bool = False) -> str:
-    """Compact JSON, in which every number keeps its digits."""
+def write(value: Any, *, canonical: bool = False) -> str:
+    """Compact JSON, in which every number keeps its digits unless it is `canonical`."""
     if isinstance(value, dict):
-        keys = sorted(value) if sort_keys else value
-        members = [f"{write(key)}:{write(value[key], sort_keys=sort_keys)}" for key in keys]
+        keys = sorted(value) if canonical else value
+        members = [f"{write(key)}:{write(value[key], canonical=canonical)}" for key in keys]
         return f"{{{','.join(members)}}}"
     if isinstance(value, list):
-        return f"[{','.join([write(each, sort_keys=sort_keys) for each in value])}]"
+        return f"[{','.join([write(each, canonical=canonical) for each in value])}]"
+    if canonical and isinstance(value, float | Decimal):
+        return _shortest(Decimal(str(value)))
     return str(value) if isinstance(value, Decimal) else _write_scalar(value)
 
 
 def spelling(value: Any) -> str:
-    """Equal for equal values. Python's `==` will not do: to it, `true` is 1."""
-    return write(value, sort_keys=True)
+    """Equal for equal values, such as 7 and 7.0. Python's `==` will not do: to it, `true` is 1."""
+    return write(value, canonical=True)
 
 
 def join_surrogates(text: str) -> str:
@@ -96,6 +99,13 @@ def join_surrogates(text: str) -> str:
 
 
 _write_scalar = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def _shortest(number: Decimal) -> str:
+    if number == int(number):
+        return str(int(number))
+    double = repr(float(number))
+    return double if Decimal(double) == number else str(number.normalize(_EXACT))
 
 
 def _check_length(number: str) -> None:
