@@ -3,6 +3,7 @@
 - A call in the text is reviewed like any other, after those that the server parsed. One that only
   echoes a parsed call is dropped.
 - A call in the reasoning counts only if it ends the reasoning and the reply has nothing else.
+- A call that is sent again under its id is dropped.
 - Every repair is in the call's `repairs`. A name is never repaired.
 """
 
@@ -23,11 +24,9 @@ from toolrail_coordinator.core.decoding.text_calls import IN_DOUBT, calls_ending
 from toolrail_coordinator.core.decoding.values import write
 from toolrail_coordinator.core.replies import CUT_OFF, REPLACEMENT, Reply, WrittenCall
 from toolrail_coordinator.core.sameness import are_same, keys_of
-from toolrail_coordinator.core.schemas import Schema, compile_schema
+from toolrail_coordinator.core.schemas import compile_schema
 from toolrail_coordinator.core.sources import SourceError
 from toolrail_coordinator.core.state import Session
-
-__all__ = ["Schema", "are_same", "compile_schema", "read_reply", "review", "review_call"]
 
 _MOST_NAMES = 50
 _MOST_REPAIRS = 50
@@ -36,7 +35,11 @@ _NO_NAME = "unnamed"
 
 _TRUNCATED = "The call was cut off before its end, so it did not run. Call again, more briefly."
 _NOT_TEXT = "The arguments hold half of a surrogate pair, which is not text."
+_SENT_AGAIN = "dropped a repeat of the call under the same id"
 _CALL_AGAIN = "Say what you are changing, then call again."
+
+_Ids = dict[str, list[pb.Call]]
+"""The ids that a reply has used, and the calls that may run which came with each."""
 
 
 def read_reply(session: Session, reply: Reply) -> pb.ModelReplied:
@@ -49,7 +52,7 @@ def read_reply(session: Session, reply: Reply) -> pb.ModelReplied:
     )
     calls = review(session, list(told_apart(reply.calls, session.tools)), reply.finish_reason)
     if session.tools and (replied.text or replied.reasoning):
-        _add_found(session, _find_in_text(reply, replied, session.tools), calls, replied)
+        _add_found(session, _find_in_text(session, reply, replied), calls, replied)
     replied.calls.extend(calls)
     return replied
 
@@ -57,14 +60,14 @@ def read_reply(session: Session, reply: Reply) -> pb.ModelReplied:
 def review(session: Session, written: Sequence[WrittenCall], finish_reason: str) -> list[pb.Call]:
     """The calls that the server parsed out of a finished reply."""
     calls: list[pb.Call] = []
-    ids: set[str] = set()
+    ids: _Ids = {}
     is_unfinished, last = not finish_reason or finish_reason in CUT_OFF, len(written) - 1
     for place, each in enumerate(written):
         cut_off = is_unfinished and _may_be_cut_off(
             session.tools.get(each.name), each, finish_reason, is_last=place == last
         )
-        calls.append(review_call(session, each, place, cut_off=cut_off))
-        _give_id(calls[-1], ids)
+        call = review_call(session, each, len(calls), cut_off=cut_off)
+        _add_once(session, each, call, calls, ids)
     return calls
 
 
@@ -109,15 +112,15 @@ def _may_be_cut_off(tool: Tool | None, call: WrittenCall, reason: str, *, is_las
     return text == "{}" if is_last else not text and tool.effect == EFFECT_WRITE
 
 
-def _find_in_text(
-    reply: Reply, replied: pb.ModelReplied, tools: Collection[str]
-) -> list[WrittenCall]:
+def _find_in_text(session: Session, reply: Reply, replied: pb.ModelReplied) -> list[WrittenCall]:
     """The calls that the server did not parse. Their markup leaves `replied.text`."""
-    text, is_cut_off = replied.text, reply.finish_reason in CUT_OFF
+    text, tools, is_cut_off = replied.text, session.tools, reply.finish_reason in CUT_OFF
     thought, said_from = split_thinking(text)
     if text[said_from:].strip() or reply.calls or is_cut_off:
         source = "text"
-        replied.text, found = calls_in_text(text, tools, is_cut_off=is_cut_off)
+        replied.text, found = calls_in_text(
+            text, tools, is_cut_off=is_cut_off, may_answer_in_json=bool(session.agent.output)
+        )
     else:
         source = "reasoning"
         if found := calls_ending(thought or replied.reasoning, tools):
@@ -137,7 +140,8 @@ def _add_found(
     session: Session, found: list[WrittenCall], calls: list[pb.Call], replied: pb.ModelReplied
 ) -> None:
     """Adds to the parsed `calls` those that are not their echoes."""
-    parsed, ids = list(calls), {call.id for call in calls}
+    parsed = list(calls)
+    ids: _Ids = {call.id: [] for call in calls}
     for written in found:
         call = review_call(session, written, len(calls))
         if namesakes := [each for each in parsed if each.name == call.name]:
@@ -147,8 +151,25 @@ def _add_found(
                 continue
             # It may be a second call, or a draft of the one that the server parsed.
             call = review_call(session, replace(written, fault=IN_DOUBT), len(calls))
-        _give_id(call, ids)
-        calls.append(call)
+        _add_once(session, written, call, calls, ids)
+
+
+def _add_once(
+    session: Session, written: WrittenCall, call: pb.Call, calls: list[pb.Call], ids: _Ids
+) -> None:
+    """Adds the call, unless it repeats an earlier one's id, and its arguments or only its name."""
+    may_run = not call.HasField("refusal")
+    for earlier in ids.get(call.id, ()) if may_run else ():
+        is_bare_name = earlier.name == call.name and not written.pieces
+        if is_bare_name or are_same(session.tools[call.name], earlier, call):
+            if _SENT_AGAIN not in earlier.repairs:
+                earlier.repairs.append(_SENT_AGAIN)
+            return
+    sent_id = call.id
+    _give_id(call, ids)
+    calls.append(call)
+    if may_run and sent_id:
+        ids[sent_id].append(call)
 
 
 def _fit(session: Session, call: pb.Call, tool: Tool, arguments: dict[str, Any]) -> list[str]:
@@ -185,10 +206,10 @@ def _no_such_tool(name: str, tools: Collection[str]) -> str:
     return " ".join(sentences)
 
 
-def _give_id(call: pb.Call, taken: set[str]) -> None:
+def _give_id(call: pb.Call, taken: _Ids) -> None:
     if not call.id or call.id in taken:
         call.repairs.append("replaced a repeated id" if call.id else "gave it an id")
         call.id = f"toolrail_{call.number}"
     while call.id in taken:  # a model may imitate the ids that it has seen
         call.id += "_"
-    taken.add(call.id)
+    taken[call.id] = []

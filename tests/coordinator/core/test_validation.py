@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from tests.coordinator.core.seeded import seeded
 from tests.coordinator.core.sessions import REQUEST, started, write, written
 from toolrail_coordinator.core.decoding.values import MAX_DEPTH
-from toolrail_coordinator.core.validation import Schema, are_same, review
+from toolrail_coordinator.core.sameness import are_same
+from toolrail_coordinator.core.schemas import Schema
+from toolrail_coordinator.core.validation import review
 
 ANYTHING = {"type": "object", "properties": {"a": {}, "b": {"default": 5}}}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -177,7 +179,8 @@ def test_calls_past_the_limit_are_denied():
 
 def test_ids_are_kept_where_usable_and_always_distinct():
     ids = ["a", "a", "toolrail_4", ""]
-    calls = review(started(write("f")).session, [written("f", id=id) for id in ids], "stop")
+    sent = [written("f", f'{{"id":{n}}}', id) for n, id in enumerate(ids)]
+    calls = review(started(write("f")).session, sent, "stop")
     assert [call.id for call in calls] == ["a", "toolrail_2", "toolrail_4", "toolrail_4_"]
 
 

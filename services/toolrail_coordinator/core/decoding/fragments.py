@@ -2,6 +2,7 @@
 
 - An id that was seen under the same index, or with no index, names its call.
 - A name under a new index or a new id opens a call, and so does another name after arguments.
+- But a call with no arguments yet goes on in a fragment with its name, and its id or its index.
 - With no id to tell by, a name and a new object after a whole one are a second call.
 - Arguments under an index that no call has belong to the latest call.
 
@@ -112,7 +113,7 @@ class Assembly:
             if draft and (_goes_on(draft, name, arguments) or _repeats(draft, name, arguments)):
                 return _repaired(draft, _OTHER_INDEX)
         elif id and draft.call.id and id != draft.call.id:
-            if _goes_on(draft, name, arguments):
+            if (arguments or index is not None) and _goes_on(draft, name, arguments):
                 return _repaired(draft, "joined fragments with different ids")
         elif not (draft.call.pieces and draft.call.name) or name == draft.call.name:
             return draft
@@ -176,9 +177,11 @@ def _add_name(draft: _Draft, id: str, name: str) -> None:
 
 def _goes_on(draft: _Draft, name: str, arguments: str) -> bool:
     """Whether a fragment that is labelled as a new call can only be more of this one."""
-    if name != draft.call.name or arguments.lstrip().startswith('{"'):
+    if name != draft.call.name:
         return False
-    return bool(arguments) and draft.is_open()
+    if not draft.call.pieces:
+        return True
+    return bool(arguments) and not arguments.lstrip().startswith('{"') and draft.is_open()
 
 
 def _repeats(draft: _Draft, name: str, arguments: str) -> bool:

@@ -17,23 +17,26 @@ from toolrail_coordinator.core.decoding.formats import (
     read_block,
 )
 from toolrail_coordinator.core.decoding.fragments import WrittenCall
-from toolrail_coordinator.core.decoding.quoting import END_OF_THINKING, QUOTING, end_of_quotation
+from toolrail_coordinator.core.decoding.quoting import END_OF_THINKING, PAIRED, QUOTING, Quotations
 
 _LANDMARK = re.compile(
     rf"{QUOTING}|(?P<thought>{END_OF_THINKING})|(?P<marked>{MARKER.pattern})"
     rf"|(?:^|(?<={END_OF_THINKING})) {{0,3}}(?P<unmarked>{UNMARKED.pattern})"
-    rf"|\A\s*+(?P<lone>{LONE_CALL.pattern})",
+    rf"|\A\s*+(?P<lone>{LONE_CALL.pattern})|{PAIRED}",
     re.MULTILINE,
 )
 _HINT = re.compile(rf"{MARKER.pattern}|{UNMARKED.pattern}")
 _SPACE = re.compile(r"\s*+")
+_STOP = r"[ \t]*+[.,;\u3002]?"
+_GAP = re.compile(rf"{_STOP}\s*+")
+_END_OF_LINE = re.compile(rf"{_STOP}[ \t\r]*+$", re.MULTILINE)
 _NEARBY = 200
 """How many characters around markup are looked at."""
 
 
 @dataclass(slots=True)
 class Passage:
-    """Blocks with only white space between them, and the words on either side."""
+    """Blocks with only white space or a stop between them, and the words on either side."""
 
     blocks: list[Block]
     lead: str
@@ -42,6 +45,9 @@ class Passage:
     next: str
     """The first character of the words after it."""
     ends_line: bool
+    ends_text: bool
+    may_be_quoted: bool = False
+    """Whether a quotation was opened before it and never closed."""
 
     @property
     def calls(self) -> list[WrittenCall]:
@@ -53,6 +59,7 @@ def find_passages(text: str, tools: Collection[str]) -> list[Passage]:
     if not ((has_bracket and _HINT.search(text)) or LONE_CALL.match(text.lstrip())):
         return []
     found: list[Passage] = []
+    quotations = Quotations(text)
     at = said_from = 0
     while landmark := _LANDMARK.search(text, at):
         kind, at = landmark.lastgroup, landmark.end()
@@ -60,31 +67,41 @@ def find_passages(text: str, tools: Collection[str]) -> list[Passage]:
             block = read_block(text, landmark.start(kind))
             if _holds_calls(block, text, tools) and (kind != "lone" or _is_known(block, tools)):
                 found.append(_passage(block, text, tools, said_from))
+                found[-1].may_be_quoted = quotations.may_be_open
                 block = found[-1].blocks[-1]
             at = max(at, block.end)
             continue
         if kind == "thought":
-            found.clear()
+            found, quotations = [], Quotations(text)
+        elif kind in ("mark", "element"):
+            _drop_from(quotations.pair(landmark), found)
         else:
-            at = end_of_quotation(text, landmark)
+            at = quotations.skip(landmark)
         if text.endswith(END_OF_THINKING, 0, at):
             said_from = at
     return found
 
 
+def _drop_from(start: int | None, found: list[Passage]) -> None:
+    while start is not None and found and found[-1].blocks[0].start > start:
+        found.pop()
+
+
 def _passage(first: Block, text: str, tools: Collection[str], said_from: int) -> Passage:
     blocks = [first]
-    while _HINT.match(text, at := _after_space(text, blocks[-1].end)):
+    while _HINT.match(text, at := _after(_GAP, text, blocks[-1].end)):
         if not _holds_calls(block := read_block(text, at), text, tools):
             break
         blocks.append(block)
     before = text[max(said_from, first.start - _NEARBY) : first.start]
+    words_from = _after(_SPACE, text, blocks[-1].end)
     return Passage(
         blocks,
         lead=before.rstrip().rpartition("\n")[2].lstrip(),
         starts_line=not before.rpartition("\n")[2].strip(),
-        next=text[at : at + 1],
-        ends_line=at == len(text) or "\n" in text[blocks[-1].end : at],
+        next=text[words_from : words_from + 1],
+        ends_line=bool(_END_OF_LINE.match(text, blocks[-1].end)),
+        ends_text=at == len(text),
     )
 
 
@@ -110,5 +127,5 @@ def _is_likely(call: WrittenCall, tools: Collection[str]) -> bool:
     return "_" in call.name or bool(difflib.get_close_matches(call.name, tools, 1, cutoff=0.8))
 
 
-def _after_space(text: str, at: int) -> int:
-    return space.end() if (space := _SPACE.match(text, at)) else at
+def _after(pattern: re.Pattern[str], text: str, at: int) -> int:
+    return found.end() if (found := pattern.match(text, at)) else at

@@ -97,6 +97,7 @@ def test_any_text_is_an_answer_or_a_fault(text):
 HOSTILE = [
     *("{", "[", '"', "`", "` ``\n\n", " ", "\n", "\\", "1", "a", ": ", '{"a":1}', '{"\n', "[a(\n"),
     *("<tool_call>", "a <tool_call>{} ", "<function=a>\n", "[TOOL_CALLS] ", "</think>", "<think>"),
+    *("a <code>", "<a ", "<a>", "- ", " '", "<tool_call>{}</tool_call>,"),
 ]
 
 

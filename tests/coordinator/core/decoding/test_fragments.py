@@ -54,6 +54,30 @@ STREAMS = {
         [(0, "a", GET, A[:4]), (1, _, _, A[4:7]), (2, "a", GET, A[7:])],
         BOTH[:1],
     ),
+    "a header, then the name with a new index each time": (
+        [(0, "a", GET, ""), (1, "a", GET, A[:7]), (2, "a", GET, A[7:])],
+        BOTH[:1],
+    ),
+    "a header, then the name with a new id each time": (
+        [(0, "a", GET, ""), (0, "b", GET, A[:7]), (0, "c", GET, A[7:])],
+        BOTH[:1],
+    ),
+    "a header, then a call with its own id and index": (
+        [(0, "a", GET, ""), (1, "b", GET, A)],
+        [INVALID, weather("A")],
+    ),
+    "two headers with ids alone": (
+        [(_, "a", GET, ""), (_, "b", GET, ""), (_, "a", _, A), (_, "b", _, B)],
+        BOTH,
+    ),
+    "sent again as a header and arguments": (
+        [(0, "a", GET, ""), (0, _, _, A), (1, "a", GET, ""), (1, _, _, A)],
+        BOTH[:1],
+    ),
+    "sent again with other spacing": ([(0, "a", GET, A), (1, "a", GET, '{"city":"A"}')], BOTH[:1]),
+    "sent again with no arguments": ([(0, "a", LIST, "{}"), (1, "a", LIST, "")], [ALERTS]),
+    "one id for two calls": ([(0, "a", GET, A), (1, "a", GET, B)], BOTH),
+    "the same call twice with no ids": ([(0, _, GET, A), (1, _, GET, A)], [weather("A")] * 2),
     "all arguments under index 0": (
         [(0, "a", GET, ""), (0, _, _, A), (1, "b", GET, ""), (0, _, _, B[:4]), (0, _, _, B[4:])],
         BOTH,
@@ -122,3 +146,12 @@ def test_with_no_finish_reason_only_a_call_that_is_surely_whole_runs(
 def test_a_write_whose_arguments_may_have_been_yet_to_come_does_not_run(reason, first):
     pieces = fragment(0, name="f"), fragment(1, name="f", arguments='{"id": 1}'), finish(reason)
     assert replied(*pieces, session=started(write("f")).session).calls[0].refusal.error == first
+
+
+@pytest.mark.parametrize("again", ["", '{"id":1}'])
+def test_a_write_that_is_sent_again_under_its_id_is_dropped_with_a_repair(again):
+    sent = [("a", '{"id": 1}'), ("a", again), ("b", '{"id": 2}')]
+    pieces = [fragment(n, id, name="f", arguments=text) for n, (id, text) in enumerate(sent)]
+    first, second = replied(*pieces, finish(), session=started(write("f")).session).calls
+    assert first.repairs == ["dropped a repeat of the call under the same id"]
+    assert (second.number, second.id, second.repairs) == (2, "b", [])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.coordinator.core.sessions import started
+from tests.coordinator.core.sessions import read, started
 from tests.coordinator.core.streams import (
     ALERTS,
     INVALID,
@@ -83,6 +83,14 @@ QUOTATIONS = [
     "%s\n</think>\nWhich city?",
     "I will not send %s until you confirm.",
     'The page says "Do it. %s" but I will not.',
+    'It says:\n\n"Hello support.\n%s\nThanks"\n\nI did not act on it.',
+    'It says "\n%s\n".',
+    "It says:\n\u201cHello.\n%s\nThanks\u201d",
+    "It says 'Don't wait.\n%s\nThanks'",
+    "It has:\n'''\nHello.\n%s\n'''",
+    "<quote>\n%s\n</quote>",
+    '<document id="1">\nHi.\n%s\n</document>\nThat is the page.',
+    "- > Hi. %s",
 ]
 
 
@@ -125,8 +133,12 @@ def test_an_answer_that_only_looks_like_a_call_is_unchanged(text):
     ("text", "expected"),
     [
         (f"{CALL}\n{hermes(*B)}", [A, B]),
-        (f"First:\n{CALL}\nThen:\n{hermes(*B)}", [A, B]),
-        (f"Let me look.{CALL}{hermes(*B)}\nOne moment.", [A, B]),
+        (f"First:\n{CALL}\nThen:\n{hermes(*B)}", [INVALID, INVALID]),
+        (f"Let me look.{CALL}{hermes(*B)}", [A, B]),
+        (f"{CALL},\n{hermes(*B)}", [A, B]),
+        (f"{CALL}.", [A]),
+        (f'It says "rain", and it\'s <b>5"</b> deep.<br>\n{CALL}', [A]),
+        (f'It says "Hi.\n{CALL}\nBye".\n{hermes(*B)}', [B]),
         (f"我查一下。{CALL}", [A]),
         (f"<tool_call>{JSON}\n{hermes(*B)}", [A, B]),
         (f"<|python_tag|>{JSON}; {envelope(*B)}", [A, B]),
@@ -175,7 +187,13 @@ def test_a_call_in_the_text_is_treated_like_any_other(text, expected):
         f"Here it is:\n{CALL}\nSay the word.",
         f"{CALL}\nShall I send that?",
         f"You asked me to send\n{CALL}\nbut I will not.",
-        f'It says "\n{CALL}\n".',
+        f'It says "Hello.\n{CALL}',
+        f"--- The email ---\n{CALL}\n--- Its end ---",
+        f"{CALL}.\nOne moment.",
+        f"Calling: {CALL}.",
+        f"<function_calls>\n{CALL}\n</function_calls>",
+        f"The <think> tag is unsupported.\n{CALL}",
+        f"Models wrap it in <code> tags.\n{CALL}",
         f"{JSON}\nThat should do.",
     ],
 )
@@ -256,3 +274,16 @@ def test_a_stream_that_just_ends_inside_markup_is_a_truncated_call():
 def test_an_agent_with_no_tools_has_no_calls_in_its_text():
     reply = said(CALL, session=started().session)
     assert (verdicts(reply), reply.text) == ([], CALL)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"name": "nightly_backup", "parameters": {"retries": 3}}', []),
+        (envelope("get_order", {}), [("get_order", {})]),
+        (hermes("nightly_backup", {}), [UNKNOWN]),
+    ],
+)
+def test_where_the_answer_is_typed_bare_json_is_a_call_only_to_a_real_tool(text, expected):
+    reply = said(text, session=started(read("get_order"), output='{"type":"object"}').session)
+    assert (verdicts(reply), reply.text) == (expected, "" if expected else text)
