@@ -23,6 +23,7 @@ _CLOSED = (
 )
 _ANNOUNCED_LIST = re.compile(f"(?:{_CLOSED}){_BARE_LIST}", re.IGNORECASE)
 _SET_OFF_LIST = re.compile(rf"(?:^|[:(\uff1a\uff08]){_BARE_LIST}")
+_ONLY_A_LIST = re.compile(rf"(?=.*(?: or |[|/])){_BARE_LIST}")
 _OPEN = re.compile(
     r"\b(?:such as|e\.?\s?g|examples?|for instance|like|etc|and so on|includ\w+|any other|others"
     r"|in the form(?:at)?|formatted|format of|(?:the|in) range|tuple)\b"
@@ -35,6 +36,10 @@ _CONDITION = re.compile(
 _NAMES_OF_CHOICES = vocabulary("""
     action category direction format kind level method mode operation order priority role size
     sort state status type unit units
+""")
+_KINDS_OF_VALUE = vocabulary("""
+    address city code date directory email file folder id ip key list name null number path phone
+    slug string text time title url username uuid
 """)
 
 
@@ -69,5 +74,8 @@ def _listed(sentence: str, parameter: Parameter) -> str | None:
     # In another language, "such as" would go unnoticed.
     if (quoted := _QUOTED_LIST.search(sentence)) and (is_a_choice or is_known_language(sentence)):
         return quoted[0]
+    whole = _ONLY_A_LIST.fullmatch(parameter.description)
+    if whole and whole[1].islower() and _KINDS_OF_VALUE.isdisjoint(words(whole[1])):
+        return whole[1]
     set_off = _SET_OFF_LIST.search(sentence)
     return set_off[1] if set_off and is_a_choice else None

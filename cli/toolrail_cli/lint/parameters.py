@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 from toolrail.schemas import Schema
+from toolrail_coordinator.core.schemas import BRANCHES, forms_of, types_of
 
-_SAME_PARAMETER = ("anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties")
+_SAME_PARAMETER = (*BRANCHES, "items", "prefixItems", "additionalProperties")
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,7 @@ class Parameter:
     @cached_property
     def forms(self) -> list[Schema]:
         """The schemas of its value or its items, through references and unions."""
-        found: dict[int, Schema] = {}
-        pending = [self.schema]
-        while pending:
-            each = pending.pop(0)
-            if isinstance(each, list):
-                pending += each
-            elif isinstance(each, dict) and id(each) not in found:
-                found[id(each)] = each
-                pending += [self._target(each.get("$ref")), *map(each.get, _SAME_PARAMETER)]
-        return list(found.values())
+        return forms_of(self.schema, self.root, _SAME_PARAMETER)
 
     @property
     def description(self) -> str:
@@ -47,8 +38,7 @@ class Parameter:
 
     @property
     def types(self) -> set[str]:
-        named = (form.get("type", []) for form in self.forms)
-        return {name for each in named for name in (each if isinstance(each, list) else [each])}
+        return types_of(self.forms)
 
     @property
     def choices(self) -> list[Any]:
@@ -78,14 +68,3 @@ class Parameter:
 
     def has(self, *keywords: str) -> bool:
         return any(keyword in form for form in self.forms for keyword in keywords)
-
-    def _target(self, reference: object) -> Any:
-        if not (isinstance(reference, str) and reference.partition("/")[0] == "#"):
-            return None
-        place: Any = self.root
-        for step in unquote(reference).split("/")[1:]:
-            if isinstance(place, list):
-                place = {str(number): each for number, each in enumerate(place)}
-            key = step.replace("~1", "/").replace("~0", "~")
-            place = place.get(key) if isinstance(place, dict) else None
-        return place

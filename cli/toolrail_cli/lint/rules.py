@@ -25,6 +25,7 @@ _TOOL_RULES: dict[str, Callable[[Tool], Iterable[Finding]]] = {
 _APP_RULES: dict[str, Callable[[App], Iterable[Finding]]] = {
     "overlapping-tools": toolsets.overlapping_tools,
     "too-many-tools": toolsets.too_many_tools,
+    "undescribed-sub-agent": toolsets.undescribed_sub_agent,
 }
 RULES = (*_TOOL_RULES, *_APP_RULES)
 

@@ -15,6 +15,12 @@ _ANYTHING = re.compile(
     r"(?<!not )\b(?:do|does|handles?|manages?|performs?) (?:anything|everything|any operation)",
     re.IGNORECASE,
 )
+_CATCH_ALL = re.compile(
+    r"\buse (?:this|it)(?: tool)? for (?:any|every)thing(?: else)?\W*+$"
+    r"|\bany\b.{1,200}\bor anything else\b",
+    re.IGNORECASE,
+)
+_DENIAL = re.compile(r"\b(?:not|never)\b|n\Wt\b", re.IGNORECASE)
 
 
 def do_everything_tool(tool: Tool) -> Iterator[Finding]:
@@ -23,7 +29,7 @@ def do_everything_tool(tool: Tool) -> Iterator[Finding]:
     if selector := next((each for each in whole.fields if _selects(each, whole)), None):
         problem = "It chooses between actions that have little in common."
         yield Finding(parameter=selector.name, problem=problem, fix=fix)
-    elif _offers_everything(sentences(tool.description)[0]):
+    elif _offers_everything(sentences(tool.description)):
         yield Finding(problem="Its description offers several kinds of action.", fix=fix)
 
 
@@ -42,6 +48,9 @@ def _selects(parameter: Parameter, whole: Parameter) -> bool:
     return name in _SELECTORS and has_many and (is_open or len(optional) > 2)
 
 
-def _offers_everything(summary: str) -> bool:
+def _offers_everything(said: list[str]) -> bool:
+    if any(_CATCH_ALL.search(each) and not _DENIAL.search(each) for each in said):
+        return True
+    summary = said[0]
     lists = _LIST_OF_WORDS.findall(summary)
     return bool(_ANYTHING.search(summary)) or any(len(kinds_of_action(e)) > 2 for e in lists)

@@ -4,39 +4,77 @@ import re
 from collections.abc import Iterator
 from itertools import combinations, pairwise
 
-from toolrail.v1.catalog_pb2 import App, Tool
+from toolrail.v1.catalog_pb2 import Agent, App, Tool
 from toolrail_cli.lint.findings import Finding
 from toolrail_cli.lint.language import pairs, sentences, terms, words
 from toolrail_cli.lint.parameters import Parameter
+from toolrail_coordinator.core.toolbox import matches
 
 _MOST_TOOLS = 20
+_SUB_AGENT = "agent:"
 _ALIKE = 0.75
 _SOMEWHAT_ALIKE = 0.4
 
 
 def too_many_tools(app: App) -> Iterator[Finding]:
     for agent in app.agents:
-        if (count := len(agent.tools) + agent.finish_tool + agent.ask_user) > _MOST_TOOLS:
+        own, limit = len(_entries(agent, app)), agent.max_tools_shown
+        if (count := own + agent.finish_tool + agent.ask_user) <= _MOST_TOOLS:
+            continue
+        if 0 < limit < own:
+            problem = f"It has {count} tools, so the model sees {limit} and must search for others."
+        else:
+            problem = f"It has {count} tools in view. Past {_MOST_TOOLS}, models choose worse."
+        yield Finding(
+            agent=agent.name,
+            problem=problem,
+            fix="Hand groups of them to sub-agents, or put them in namespaces and narrow each run "
+            'to those that it needs, as in `tools=["shop.*"]`.',
+        )
+
+
+def undescribed_sub_agent(app: App) -> Iterator[Finding]:
+    for agent in _sub_agents(app).values():
+        if not agent.description.strip():
             yield Finding(
                 agent=agent.name,
-                problem=f"It has {count} tools in view. Past {_MOST_TOOLS}, models choose worse.",
-                fix="Remove those that it seldom needs, or divide the work between several agents.",
+                problem="It is a sub-agent with no description, so the model has only its name "
+                "to go by.",
+                fix="Say what to hand it and what it returns, in `description=`.",
             )
 
 
 def overlapping_tools(app: App) -> Iterator[Finding]:
     """Tools that no agent here lists may well meet in another app's agent."""
-    views = [set(agent.tools) for agent in app.agents]
+    views = [_entries(agent, app) for agent in app.agents]
     views.append({tool.name for tool in app.tools}.difference(*views))
-    for first, second in combinations(map(_Purpose, app.tools), 2):
-        names = {first.tool.name, second.tool.name}
-        if _overlap(first, second) and any(names <= view for view in views):
+    purposes = {tool.name: _Purpose(tool) for tool in app.tools}
+    for entry, agent in _sub_agents(app).items():
+        as_tool = Tool(name=agent.name, description=agent.description, parameters="{}")
+        purposes[entry] = _Purpose(as_tool)
+    for first, second in combinations(purposes, 2):
+        if _overlap(purposes[first], purposes[second]) and any({first, second} <= v for v in views):
+            name, is_agent = purposes[second].tool.name, second.startswith(_SUB_AGENT)
             yield Finding(
-                tool=second.tool.name,
-                problem=f"It is hard to tell from {first.tool.name}.",
+                agent=name if is_agent else None,
+                tool=None if is_agent else name,
+                problem=f"It is hard to tell from {purposes[first].tool.name}.",
                 fix="Merge the two, or have one's description name the other and say when each "
                 "is the right one.",
             )
+
+
+def _entries(agent: Agent, app: App) -> set[str]:
+    """Its tools and sub-agents, with the namespaces of this app spelt out."""
+    entries: set[str] = set()
+    for entry in agent.tools:
+        entries |= {tool.name for tool in app.tools if matches(tool.name, [entry])} or {entry}
+    return entries
+
+
+def _sub_agents(app: App) -> dict[str, Agent]:
+    used = {entry for agent in app.agents for entry in agent.tools}
+    return {entry: agent for agent in app.agents if (entry := _SUB_AGENT + agent.name) in used}
 
 
 class _Purpose:

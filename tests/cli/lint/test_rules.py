@@ -61,6 +61,20 @@ def in_view(count, **options):
     return Agent(name="clerk", tools=[f"other.tool{n}" for n in range(count)], **options)
 
 
+def delegating(*descriptions):
+    agents = [Agent(name=f"aide{n}", description=each) for n, each in enumerate(descriptions)]
+    return [*agents, Agent(name="clerk", tools=agents)]
+
+
+def shop(count):
+    tools = [make(f"For branch{n}. {GOOD}", f"shop.branch{n}") for n in range(count)]
+    return [*tools, Agent(name="clerk", tools=["shop.*"])]
+
+
+def dated(form, value):
+    return make(day=described("When it is due.", format=form), examples=[{"day": value}])
+
+
 SAME = twins("Look up a purchase order by its number.", "Fetch a purchase order by number.")
 FIRES = {
     "missing-description": [make(""), make(" \n")],
@@ -81,7 +95,7 @@ FIRES = {
     "undeclared-effect": [make(effect=None)],
     "undescribed-parameter": [
         make(id={"type": "string"}),
-        make(id=described(" ")),
+        *(make(id=described(each)) for each in (" ", "TODO", "TODO: fill in", "q", "...")),
         make(schema={"properties": {"id": True}}),
         make(address={"properties": {"city": TEXT, "street": {}}}),
     ],
@@ -91,10 +105,14 @@ FIRES = {
     ],
     "invalid-example": [
         make(examples=[{"id": "A17"}, {}]),
+        dated("date", "tomorrow"),
+        dated("date-time", "noon"),
+        make(examples=[{"id": {"value_from": "r1"}}]),
         make(examples=[{"id": "A17", "colour": "red"}]),
         make(id=described("The number.", type="integer"), examples=[{"id": "17"}]),
     ],
     "values-in-prose": [
+        make(scale=described("celsius or fahrenheit", type=["string", "null"])),
         make(speed=described("One of: standard, express, other.")),
         make(speed=described("How fast. Either 'slow' or 'very fast'. The default is 'slow'.")),
         make(speed=described("'s' for slow, or 'f' for fast.")),
@@ -124,6 +142,8 @@ FIRES = {
         make("Create, update, delete or find orders in the shop. Not for refunds."),
         make("Does anything that the shop's back office can. Not for refunds."),
         make(action=TEXT | {"enum": ["get_order", "cancel_order"]}),
+        make("Run any SQL or shell command, or anything else you need. Not for refunds."),
+        make(f"{GOOD} Use this for everything."),
         make(operation=TEXT, payload=OBJECT),
         make(
             action=TEXT | {"enum": ["ship", "refund", "gift"]},
@@ -134,6 +154,12 @@ FIRES = {
     "overlapping-tools": [
         SAME,
         [*SAME, Agent(name="clerk", tools=SAME)],
+        [
+            *twins(GOOD, GOOD, ("shop.get_order", "shop.fetch_order")),
+            Agent(name="clerk", tools=["shop.*"]),
+            Agent(name="aide", tools=["shop.get_order"]),
+        ],
+        delegating(GOOD, GOOD),
         twins(*["Search direct flights between cities."] * 2, ("search_direct", "search_onestop")),
         twins(
             "Get an order's status by id.",
@@ -142,7 +168,8 @@ FIRES = {
         ),
         twins("按订单号查询订单的状态和送达日期。", "按订单号查询该订单的状态和送达日期。"),
     ],
-    "too-many-tools": [in_view(21), in_view(20, ask_user=True)],
+    "too-many-tools": [in_view(21), in_view(20, ask_user=True), shop(21)],
+    "undescribed-sub-agent": [delegating("")],
 }
 NEAR_MISSES = {
     "missing-description": [make()],
@@ -172,6 +199,7 @@ NEAR_MISSES = {
     "undescribed-parameter": [
         make(id={"$ref": "#/$defs/a~1b/anyOf/0"}, schema={"$defs": {"a/b": {"anyOf": [TEXT]}}}),
         make(address={"properties": {"city": TEXT}}),
+        make(id=described("Todo item to close.")),
         make(address=OBJECT | {"properties": {"city": {}}}),
     ],
     "all-optional": [
@@ -180,12 +208,18 @@ NEAR_MISSES = {
         make(page_size=TEXT, cursor=TEXT, required=[]),
         make(id=TEXT, to=TEXT, required=[], schema={"anyOf": [{"required": [n]} for n in "ab"]}),
     ],
-    "invalid-example": [make(examples=[{"id": "A17"}])],
+    "invalid-example": [
+        make(examples=[{"id": "A17"}]),
+        dated("date", "2027-01-31"),
+        dated("date-time", "2027-01-31T12:00:00"),
+        make(examples=[{"id": {"value_from": "r1"}}], by_reference="id"),
+    ],
     "values-in-prose": [
         make(speed=described("One of: slow, fast.", enum=["slow", "fast"])),
         make(city=described("The city, such as 'Oslo' or 'Lima'.")),
         make(kind=described("The kind of art. E.g. painting, sculpture")),
         make(city=described("The city, formatted as 'City, State' or 'City'.")),
+        make(who=described("name or email")),
         make(who=described("The customer: name or email.")),
         make(note=described("Needed if action is 'add' or 'edit'.")),
         make(note=described("The customer's or the agent's words.")),
@@ -205,12 +239,18 @@ NEAR_MISSES = {
     ],
     "do-everything-tool": [
         make("Find an order, and read or show its delivery date. Not for refunds."),
+        make(f"{GOOD} Don't use this for everything."),
+        make(f"{GOOD} Use it for anything about delivery."),
         make("Check the delivery date. It does not do anything else."),
         make(operation=TEXT | {"enum": ["add", "subtract", "multiply"]}, a=TEXT, b=TEXT),
         make(method=TEXT | {"enum": ["card", "cash", "cheque"]}, details=OBJECT),
     ],
     "overlapping-tools": [
         [*SAME, *(Agent(name=each.name, tools=[each]) for each in SAME)],
+        [
+            *twins(GOOD, GOOD, ("shop.get_order", "shop.old.get_order")),
+            Agent(name="clerk", tools=["shop.old.*"]),
+        ],
         [
             SAME[0],
             make(f"{SAME[1].description} Prefer get_order for the shop's.", "fetch_purchase"),
@@ -228,7 +268,8 @@ NEAR_MISSES = {
         ),
         twins("按订单号查询订单的状态。", "按订单号取消订单并通知仓库。"),
     ],
-    "too-many-tools": [in_view(20), [in_view(15), in_view(15)]],
+    "too-many-tools": [in_view(20), [in_view(15), in_view(15)], shop(20)],
+    "undescribed-sub-agent": [delegating(GOOD), Agent(name="clerk")],
 }
 
 
@@ -285,3 +326,9 @@ def test_an_agents_hidden_validator_is_not_linted():
 
     agent = Agent(name="clerk", output=Answer)
     assert findings(agent.validator) and findings(agent, agent.validator) == []
+
+
+@pytest.mark.parametrize(("limit", "said"), [(20, "sees 20"), (None, "25 tools in view")])
+def test_too_many_tools_says_how_many_the_model_sees(limit, said):
+    (found,) = findings(in_view(25, max_tools_shown=limit))
+    assert said in found.problem
