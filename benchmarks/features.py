@@ -15,6 +15,7 @@ import psutil
 
 from tests.rig.fleet import APP, Fleet, free_port, open_fleet, until
 from tests.rig.model import call, script
+from tests.rig.walking import small_model, walker
 from toolrail import AsyncClient
 
 REPEATS = 5
@@ -30,7 +31,7 @@ tools = [
     for n in range(1000)
 ]
 wide = Agent(name="wide", tools=tools)
-narrow = Agent(name="narrow", tools=tools[:1], max_steps=1000, max_calls=10_000)
+narrow = Agent(name="narrow", tools=tools[:1], max_steps=1000, max_calls=10_000, max_repeats=None)
 """
 
 
@@ -79,6 +80,31 @@ async def reads(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, s
             yield f"{name}, {events}", await timed(work, 3)
 
 
+async def long_sessions(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, str]]:
+    steps = [call("dump", times=850_000)], [call("fingerprint", data={"value_from": "r1"})]
+    by_reference = script(*steps, text="Done.")
+    child = call("hand", task=script([call("read", label="a")], text="Done."))
+    for name, agent, text in [
+        ("a 10 MB result passed by reference", "courier", by_reference),
+        ("3 sub-agents of 1 call each", "boss", script([child] * 3, text="Done.")),
+    ]:
+        yield f"A run with {name}", await timed(lambda a=agent, t=text: client.run(a, t))
+
+    async def stored() -> int:
+        return (await fleet.sql("SELECT pg_database_size(current_database())"))[0][0]
+
+    fleet.model.players["Walk."], before = walker(500), await stored()
+    run = await client.run("marathon", "Walk.")
+    assert run.status == "completed"
+    growth = (await stored() - before) / (500 * 20_000)
+    yield "500 steps of 20 KB on 8,000 tokens: bytes stored for each byte", f"{growth:.2f}"
+    events = await client.events(run.session_id)
+    asked = [each.time.ToMicroseconds() for each in events if each.HasField("model_requested")]
+    for first, last in [(21, 120), (401, 500)]:
+        mean = (asked[last] - asked[first - 1]) / 100_000
+        yield f"The same: mean of steps {first} to {last}, summaries included", f"{mean:.1f} ms"
+
+
 async def footprint(fleet: Fleet) -> AsyncIterator[tuple[str, str]]:
     yield "`toolrail --help`", await timed(lambda: fleet.toolrail("--help"))
     for start in ("first", "later"):
@@ -114,10 +140,11 @@ async def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         async with open_fleet(Path(folder)) as fleet:
             (large := fleet.folder / "large.py").write_text(LARGE_APP)
-            await fleet.start()
+            await fleet.start(**small_model(fleet))
             await fleet.worker(large)
             client = fleet.client()
-            for rows in (runs(fleet, client), reads(fleet, client), footprint(fleet)):
+            parts = [each(fleet, client) for each in (runs, reads, long_sessions)]
+            for rows in (*parts, footprint(fleet)):
                 async for name, figure in rows:
                     print(f"| {name} | {figure} |", flush=True)
 

@@ -1,18 +1,14 @@
 import pytest
 
 from tests.rig.fleet import open_fleet
+from tests.rig.walking import small_model
 
 
 @pytest.fixture(scope="session")
 async def fleet(tmp_path_factory):
     """Two coordinators and a worker, for all the tests that break nothing."""
     async with open_fleet(tmp_path_factory.mktemp("fleet")) as fleet:
-        small = {
-            "models": "small",
-            "models_small_url": fleet.model.url,
-            "models_small_context": 8000,
-        }
-        await fleet.start(coordinators=2, queues="default", **small)
+        await fleet.start(coordinators=2, queues="default", **small_model(fleet))
         yield fleet
 
 

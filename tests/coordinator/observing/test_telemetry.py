@@ -39,6 +39,7 @@ def crash() -> None:
 def stranded() -> None: ...
 
 agent = Agent(name="agent", tools=[look, save, crash, stranded])
+lead = Agent(name="lead", tools=[agent])
 """
 CLIENT = """
 import sys
@@ -136,6 +137,25 @@ async def test_one_trace_runs_from_the_client_into_each_tool_and_is_counted(flee
     for name in ("toolrail.queue.wait", "gen_ai.execute_tool.duration"):
         assert otlp.point(name, tool="save").count == 1
     assert otlp.point("gen_ai.client.operation.time_to_first_chunk").sum > 0
+
+
+async def test_a_sub_agent_is_in_its_parents_trace(fleet):
+    client = fleet.client()
+    run = await client.run("lead", script([call("agent", task=script(text="Hi."))], text="Done."))
+    trace_id = await trace_id_of(client, run)
+    expected = """\
+toolrail.v1.CoordinatorService/StartRun [coordinator]
+  invoke_agent lead [coordinator]
+    step [coordinator]
+      chat scripted [coordinator]
+      attempt agent [coordinator]
+        invoke_agent agent [coordinator]
+          step [coordinator]
+            chat scripted [coordinator]
+    step [coordinator]
+      chat scripted [coordinator]""".splitlines()
+    await until(lambda: len(fleet.otlp.trace(trace_id)) >= len(expected))
+    assert fleet.otlp.tree(trace_id) == expected
 
 
 async def test_calls_that_share_a_message_each_stay_in_their_own_trace(fleet):
