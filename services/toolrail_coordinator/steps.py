@@ -135,7 +135,7 @@ class Steps:
                 self._start_early(reply)
 
         body = session.prompt.body(request)
-        await model.complete(body, session.id, chat_traceparent(session.run), reply, on_progress)
+        await model.complete(body, session, chat_traceparent(session.run), reply, on_progress)
         return reply
 
     def _start_early(self, reply: Reply) -> None:

@@ -85,5 +85,5 @@ class Window:
         session, reply = self._session, Reply()
         settings = self._model.settings_for(session, self._log.lease.tenant, tokens, is_aside=True)
         body = aside(instructions, text, settings)
-        await self._model.complete(body, session.id, run_traceparent(session.run), reply)
+        await self._model.complete(body, session, run_traceparent(session.run), reply)
         return reply

@@ -59,3 +59,20 @@ async def test_input_that_joins_a_run_narrows_it_too(client):
         "agent", again, session_id=run.session_id, tools=["read"], interrupt=True
     )
     assert errors(run)[-2:] == ["unknown_tool", None]
+
+
+async def test_a_server_that_refuses_dots_gets_other_names(fleet, client):
+    def play(request):
+        history = [c for message in request["messages"] for c in message.get("tool_calls", ())]
+        if any("." in each["function"]["name"] for each in request["tools"] + history):
+            return {"refusal": "Invalid 'tools[0].function.name': string does not match pattern."}
+        return {"text": "Booked."} if history else {"calls": [call(shown(request)[0])]}
+
+    fleet.model.players["Book it."] = play
+    run = await client.run("traveller", "Book it.")
+    assert (run.output, run.calls[0].name, run.calls[0].result) == (
+        "Booked.",
+        "travel.book_flight",
+        "book_flight",
+    )
+    assert not (await client.replay(run.session_id)).divergence

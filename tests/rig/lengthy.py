@@ -66,6 +66,7 @@ travel = namespace(
     "travel",
     [about("book_flight", "Reserve a seat on a flight."), about("jiudian", "预订酒店房间。")],
 )
+traveller = Agent(name="traveller", tools=travel, model="small")
 concierge = Agent(name="concierge", tools=["shop.*", "travel.*"])
 
 hand = Agent(

@@ -77,6 +77,8 @@ def to_summarise(session: Session, budget: Budget) -> pb.HistorySummarised | Non
     for cut in cuts:  # the model has yet to act on the last step, so that goes only if it must
         if whole - freed[cut] <= budget.messages * (_TARGET if cut < last_reply else 1):
             break
+    else:  # the input alone is too large, so losing that step would gain nothing
+        cut = last_reply if isinstance(messages[-1], Result) else cut
     if not any(
         isinstance(each, Replied) or freed[cut] > budget.messages for each in messages[:cut]
     ):

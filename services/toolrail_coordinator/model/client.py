@@ -16,6 +16,7 @@ from toolrail.payloads import to_json
 from toolrail_coordinator.core import choice
 from toolrail_coordinator.core.replies import ModelError, Reply, error_text, is_transient_status
 from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.model.names import is_refusal_of_a_name, without_dots
 from toolrail_coordinator.settings import ModelSettings
 
 _ERROR_BYTES = 8192
@@ -27,6 +28,7 @@ class ModelClient:
         self.is_connected = False
         self._secret = secret
         self._engine = ""
+        self._refuses_dots = False
         self._url = settings.url.rstrip("/")
         self._shown_url = without_password(self._url)
         self._name = settings.name
@@ -87,12 +89,33 @@ class ModelClient:
     async def complete(
         self,
         body: bytes,
-        session_id: str,
+        session: Session,
         traceparent: str,
         reply: Reply,
         on_progress: Callable[[], None] = lambda: None,
     ) -> None:
         """Fill in `reply`, or raise `ModelError`."""
+        if not self._refuses_dots:
+            try:
+                await self._stream(body, session.id, traceparent, reply, on_progress)
+                return
+            except ModelError as error:
+                if reply.calls or not is_refusal_of_a_name(error.failed.message):
+                    raise
+                self._refuses_dots = True
+        body, real = without_dots(body, session.tools)
+        await self._stream(body, session.id, traceparent, reply, on_progress)
+        for call in reply.calls:
+            call.name = real.get(call.name, call.name)
+
+    async def _stream(
+        self,
+        body: bytes,
+        session_id: str,
+        traceparent: str,
+        reply: Reply,
+        on_progress: Callable[[], None],
+    ) -> None:
         headers = {"Content-Type": "application/json", "X-Session-Id": session_id}
         if traceparent:
             headers["traceparent"] = traceparent

@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from toolrail_coordinator.core.replies import ModelError, Reply
+from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.model.client import ModelClient
 from toolrail_coordinator.settings import ModelSettings
 
@@ -31,7 +32,7 @@ async def play(name):
     async with TestServer(app) as server:
         client, reply = ModelClient(ModelSettings(str(server.make_url("/v1"))), "secret"), Reply()
         try:
-            await client.complete(b"{}", "session", "", reply, lambda: None)
+            await client.complete(b"{}", Session("session"), "", reply, lambda: None)
         finally:
             await client.close()
     return reply
