@@ -136,4 +136,4 @@ async def test_an_engine_is_known_only_once_it_is_ready_and_despite_an_odd_card(
         await model.connect()
         await model.close()
     a, b = (json.loads(model.settings_for(started().session, each, 100)) for each in "ab")
-    assert a["max_tokens"] == 4096 and a["cache_salt"] != b["cache_salt"]
+    assert model.context is None and a["cache_salt"] != b["cache_salt"]
