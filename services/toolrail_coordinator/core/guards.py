@@ -1,14 +1,13 @@
 """The limits that stop a run which is getting nowhere. A limit of 0 is no limit."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.core.repeats import repeated_calls
 from toolrail_coordinator.core.runs import Call, Run, Step, seconds
-from toolrail_coordinator.core.sameness import are_same
 from toolrail_coordinator.core.state import Session
 
-LONGEST_CYCLE = 4
 LAST_REPLY_SECONDS = (5, 120)
 """The last reply may overrun `max_seconds` by as much again, within these bounds."""
 
@@ -53,7 +52,7 @@ def _reached(session: Session, now: float) -> Iterator[tuple[str, str]]:
         map(_has_failed, reversed(run.recent[-most:]))
     ):
         yield "max_failed_steps", f"{most} step(s) in a row failed (max_failed_steps)."
-    if repeated := _repeated(run.recent, agent.max_repeats):
+    if repeated := repeated_calls(run.recent, agent.max_repeats):
         names = ", ".join(dict.fromkeys(call.made.name[:64] for call in repeated))
         yield (
             "max_repeats",
@@ -78,38 +77,3 @@ def _is_failure(call: Call) -> bool:
         return False
     is_not_ready = call.result.outcome.ending == pb.ENDING_REFUSED and call.result.outcome.transient
     return not (call.tool.polled and is_not_ready)
-
-
-def _repeated(steps: Sequence[Step], times: int) -> Sequence[Call]:
-    """The calls that came round `times` times: in every step, or in a cycle such as A B A B A B."""
-    if not 0 < times <= len(steps):
-        return ()
-    last, earlier = steps[-1].calls, steps[-times:-1]
-    if stuck := [call for call in last if all(_is_in(each, call) for each in reversed(earlier))]:
-        return stuck
-    for length in range(2, min(LONGEST_CYCLE, len(steps) // times) + 1):
-        places = range(-1, -length * (times - 1) - 1, -1)
-        if all(_is_repeat(steps[at], steps[at - length]) for at in places):
-            return [call for step in steps[-length:] for call in step.calls]
-    return ()
-
-
-def _is_repeat(later: Step, earlier: Step) -> bool:
-    return bool(later.calls) and all(_is_in(earlier, call) for call in later.calls)
-
-
-def _is_in(step: Step, call: Call) -> bool:
-    return not call.tool.polled and any(_is_same(call, each) for each in step.calls)
-
-
-def _is_same(call: Call, other: Call) -> bool:
-    first, second = call.result, other.result
-    assert first and second
-    if call.made.name != other.made.name or first.failure != second.failure:
-        return False
-    if first.outcome.result != second.outcome.result:
-        return False
-    if call.made.HasField("refusal"):  # its tool may not exist, nor its arguments be readable
-        written = (call.made.raw_arguments, call.made.arguments)
-        return written == (other.made.raw_arguments, other.made.arguments)
-    return are_same(call.tool, call.made, other.made)

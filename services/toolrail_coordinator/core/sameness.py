@@ -28,9 +28,12 @@ def are_same(tool: Tool, first: pb.Call, second: pb.Call) -> bool:
         return False
     if first.arguments == second.arguments:
         return True
+    return essence(tool, first.arguments) == essence(tool, second.arguments)
+
+
+def essence(tool: Tool, arguments: str) -> str:
     reader = _Reader(compile_schema(tool.parameters).root)
-    values = (json.loads(each.arguments, parse_float=Decimal) for each in (first, second))
-    return len({spelling(reader.read(value, reader.root)) for value in values}) == 1
+    return spelling(reader.read(json.loads(arguments, parse_float=Decimal), reader.root))
 
 
 def keys_of(tool: Tool, arguments: dict[str, Any]) -> list[str]:
