@@ -26,9 +26,7 @@ def repeated_calls(steps: Sequence[Step], times: int) -> Sequence[Call]:
 
 
 def _is_repeat(later: Step, earlier: Step) -> bool:
-    return bool(later.calls and _also_in(earlier, later.calls[:1])) and (
-        _also_in(earlier, later.calls) == later.calls
-    )
+    return bool(later.calls) and _also_in(earlier, later.calls) == later.calls
 
 
 def _also_in(step: Step, calls: list[Call]) -> list[Call]:
