@@ -18,7 +18,7 @@ from toolrail_coordinator.core.asking import AskModel
 from toolrail_coordinator.core.commands import accept
 from toolrail_coordinator.core.decide import Record, Rest, RunCalls, alarm, decide
 from toolrail_coordinator.core.endings import CheckAnswer
-from toolrail_coordinator.core.runs import Call
+from toolrail_coordinator.core.runs import Call, is_firm
 from toolrail_coordinator.family import Family, Sessions
 from toolrail_coordinator.in_view import InView
 from toolrail_coordinator.parts import Parts
@@ -83,11 +83,7 @@ class Driver:
             case CheckAnswer(answer):
                 self._keep_doing({_MODEL: partial(self.steps.check_answer, answer)})
             case RunCalls(calls):
-                # A cancel changes the key, so the call's task starts afresh and sees it.
-                run = self._run_call
-                self._keep_doing(
-                    {(call, bool(call.cancelled)): partial(run, call) for call in calls}
-                )
+                self._keep_doing({_key(call): partial(self._run_call, call) for call in calls})
             case Rest():
                 self._keep_doing({})
                 return await log.release()
@@ -155,3 +151,8 @@ class Driver:
                 self.attempts.replace_context(parts.sealer.open(log.session.id, sealed_context))
             if event := accept(log.session, command, time.time()):
                 log.append(event)
+
+
+def _key(call: Call) -> Hashable:
+    """Each cancel changes it, so the call's task starts afresh and sees that."""
+    return call, bool(call.cancelled), is_firm(call.cancelled)

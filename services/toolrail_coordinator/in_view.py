@@ -3,13 +3,19 @@
 from collections.abc import Callable
 
 from toolrail.v1 import event_pb2 as pb
+from toolrail.v1.catalog_pb2 import BUILT_IN_SEARCH_TOOLS
 from toolrail_coordinator.core import built_ins, results
+from toolrail_coordinator.core.budget import Budget
 from toolrail_coordinator.core.catalog import Catalog, CatalogError
 from toolrail_coordinator.core.replies import ModelError
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.toolbox import Toolbox, is_too_wide
 from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_coordinator.store.log import Log
+
+_CROWDED = 0.7
+_THINNED = 0.5
+"""Shares of the prompt's budget."""
 
 
 class InView:
@@ -31,9 +37,16 @@ class InView:
             if may_stay:
                 return
             raise ModelError(str(error), transient=True) from error
-        if pinned != session.pinned:
-            self._log.append(pb.Event(agent_pinned=pinned))
-            self._on_pinned()
+        self._show(pinned)
+
+    def thin_out(self, budget: Budget) -> None:
+        """Tools that can be searched for must leave the conversation room."""
+        session = self._log.session
+        if session.prompt.fixed_tokens < _CROWDED * budget.prompt:
+            return
+        can_search = any(tool.built_in == BUILT_IN_SEARCH_TOOLS for tool in session.tools.values())
+        if can_search and (toolbox := self._toolbox()):
+            self._show(toolbox.pin(session, _THINNED * budget.prompt))
 
     def name_for_reader(self) -> str:
         toolbox = self._toolbox()
@@ -53,6 +66,11 @@ class InView:
         self.add(found := toolbox.search(self._log.session, call) if toolbox else [])
         result = f"You can now call: {', '.join(found)}." if found else "No tool matches."
         self._log.append(results.settle(call, pb.Outcome(ending=pb.ENDING_RETURNED, result=result)))
+
+    def _show(self, pinned: pb.AgentPinned) -> None:
+        if pinned != self._log.session.pinned:
+            self._log.append(pb.Event(agent_pinned=pinned))
+            self._on_pinned()
 
     def _catalog(self) -> Catalog:
         return self._catalogs.of(self._log.lease.tenant)

@@ -161,7 +161,11 @@ class Owner:
 
     async def _take_over(self) -> None:
         room = min(2 * self.admission.capacity - len(self._held), _TAKEOVERS_PER_TICK)
-        if room > 0 and (leases := await self._upkeep_leases.take_over(self._held, room)):
+        # With no room we still take children: the parents that fill it may be waiting for them.
+        limit = room if room > 0 else _TAKEOVERS_PER_TICK
+        if leases := await self._upkeep_leases.take_over(
+            self._held, limit, only_children=room <= 0
+        ):
             logger.info("Taking over %d session(s).", len(leases))
             for lease in leases:
                 self._take(lease)

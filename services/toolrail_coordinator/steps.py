@@ -9,7 +9,7 @@ import time
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.attempts import Attempts
 from toolrail_coordinator.core import choice
-from toolrail_coordinator.core.budget import Budget, after_overflow
+from toolrail_coordinator.core.budget import Budget, after_overflow, budget_for
 from toolrail_coordinator.core.replies import ModelError, Reply
 from toolrail_coordinator.core.validation import read_reply, review_call
 from toolrail_coordinator.in_view import InView
@@ -81,7 +81,7 @@ class Steps:
         summary = failed.message.partition(": ")[0].rstrip(".")
         is_grammar = _BAD_GRAMMAR.search(failed.message)
         is_refusal = is_grammar or not failed.transient or "response_format" in failed.message
-        if self._budget and (size := after_overflow(session.prompt, self._budget, failed.message)):
+        if self._budget and (size := after_overflow(session, self._budget, failed.message)):
             summary = "The prompt was too long for the model"
             if (
                 sum(bool(each.context_tokens) for each in session.run.model_failures)
@@ -107,6 +107,7 @@ class Steps:
     async def _request(self, use_fallback: bool) -> Reply:
         log, session, agent = self._log, self._log.session, self._log.session.agent
         model = await self._parts.models.get(agent.fallback_model if use_fallback else agent.model)
+        self._in_view.thin_out(budget_for(session, model.context))
         self._budget = await Window(log, model).make_room(self._in_view.name_for_reader())
         shows_tools = bool(session.tools) and not choice.is_tool_free(session)
         request = pb.ModelRequested(

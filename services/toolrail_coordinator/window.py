@@ -28,7 +28,7 @@ class Window:
         if clipped := compaction.clip(session, budget, reader):
             self._log.append(clipped)
             budget = self._offer(reader)
-        if not is_full(session.prompt, budget):
+        if not is_full(session, budget):
             return budget
 
         budget = self._offer(reader)
@@ -61,11 +61,13 @@ class Window:
         session, tokens = self._session, compaction.summary_tokens(budget)
         messages, text = session.prompt.messages[: summary.messages], ""
         try:
-            transcript = asides.to_summarise(messages, budget)
+            transcript = asides.material(messages, budget)
             reply = await self._ask(
                 asides.SUMMARISE, transcript, min(tokens * 2 // 3, budget.reply)
             )
-            text = asides.said(str(reply.text))
+            text = asides.shortened(
+                asides.said(str(reply.text)), reply.usage.completion_tokens, tokens
+            )
             summary.usage.CopyFrom(reply.usage)
             summary.failure = "" if text else "The reply was empty."
         except ModelError as error:
@@ -75,7 +77,7 @@ class Window:
         if summary.failure:
             logger.warning("The model wrote no summary, so extracts stand in for one.")
         summary.text = asides.summary_note(
-            asides.within(text, tokens) or asides.transcript(messages, tokens),
+            text or asides.transcript(messages, tokens),
             session.reader,
         )
         summary.result_tokens = budget.result

@@ -100,7 +100,7 @@ async def test_no_key_and_no_coordinator(tmp_path):
 
 async def test_an_unknown_agent_or_queue(fleet):
     line = one_line(await fleet.toolrail("run", APP, "hello", "--agent", "nobody"))
-    assert "no agent named 'nobody'" in line and "--agent: agent, " in line
+    assert "no agent named 'nobody'" in line and "--agent: " in line and "reckless" in line
     assert "default, gpu" in one_line(await fleet.toolrail("worker", APP, queues="tpu"))
 
 

@@ -50,7 +50,7 @@ async def test_an_overflow_compacts_and_asks_again(fleet, client):
 
 
 async def test_input_that_can_never_fit_fails_its_run_and_not_the_session(fleet, client):
-    huge = "word " * 10_000
+    huge = "word " * 30_000
 
     def play(request):
         return {"refusal": "The prompt is too long."} if tokens(request) > 6000 else {"text": "Hi."}
@@ -58,6 +58,7 @@ async def test_input_that_can_never_fit_fails_its_run_and_not_the_session(fleet,
     fleet.model.players[huge] = play
     run = await client.run("marathon", huge)
     assert run.status == "failed" and "too long" in run.reason
+    assert len(requests(fleet, run)) == 1
     assert (await client.run("marathon", "Hello.", session_id=run.session_id)).output == "Hi."
 
 
@@ -76,8 +77,9 @@ async def test_a_large_result_is_previewed_and_its_pages_add_up_to_it(fleet, cli
         last = request["messages"][-1]
         if last["role"] == "user":
             return {"calls": [call("dump", times=9000)]}
-        header, _, text = last["content"].partition("\n")[2].partition("]\n")
-        offset = ["0"] if "[Truncated" in last["content"] else re.findall(r"offset (\d+)", header)
+        *_, text = last["content"].split("]\n", 2)
+        text, _, footer = text.rpartition("\n[")
+        offset = ["0"] if footer.startswith("Truncated") else re.findall(r"offset (\d+)", footer)
         pages.append(text)
         return (
             {"calls": [call("read_result", source="r1", offset=int(offset[0]))]}

@@ -4,6 +4,7 @@ import pytest
 
 from tests.rig.model import call, script
 from tests.rig.observing import errors, refusal, requests, run_step, shown
+from tests.rig.walking import tokens
 
 
 @pytest.mark.parametrize(
@@ -76,3 +77,15 @@ async def test_a_server_that_refuses_dots_gets_other_names(fleet, client):
         "book_flight",
     )
     assert not (await client.replay(run.session_id)).divergence
+
+
+async def test_the_tools_in_view_leave_room_however_many_are_found(fleet, client):
+    searches = (
+        {"calls": [call("search_tools", query=f"{n} {n + 1} {n + 2}")]} for n in range(0, 39, 3)
+    )
+    fleet.model.players["Look around."] = lambda request: (
+        next(searches, {"text": "Seen."}) if "tools" in request else {"text": "A summary."}
+    )
+    run = await client.run("cramped", "Look around.")
+    assert (run.output, "shelf_38" in str(shown(requests(fleet, run)[-1]))) == ("Seen.", True)
+    assert max(map(tokens, requests(fleet, run))) <= 2500

@@ -112,17 +112,28 @@ async def test_children_share_their_parents_budget(fleet, client):
         assert len(fleet.journal(session=each.child_session_id, what="start")) == 5
 
 
-async def test_a_sub_agent_that_left_a_write_in_doubt_is_not_called_again_unasked(client):
-    child = task([call("short_write", label="w", on="child", seconds=5)], text="Unsure.")
-    run = await client.run("boss", script([child], [child]))
-    assert "outcome is unknown" in run.pending[0].message
+async def test_no_agent_of_a_family_repeats_a_write_in_doubt_unasked(client):
+    doubtful = call("short_write", label="w", on="child", seconds=5)
+    steps = [task([doubtful])], [task([call("write", label="other")])], [task([doubtful])]
+    run = await client.run("boss", script(*steps))
+    assert [each.error for each in run.calls[:2]] == [None, None]
+    assert "another agent's call" in run.pending[0].message
     await client.cancel(run)
+
+
+async def test_a_cancel_stops_the_write_that_an_interruption_spared(fleet, client):
+    run = await client.start("boss", script([task([call("write", label="w", seconds=25)])]))
+    (child,) = await children_of(client, run, 1)
+    await until(lambda: fleet.journal(session=child))
+    await client.start("boss", "Stop.", session_id=run.session_id, interrupt=True)
+    assert (await client.cancel(run)).status == "cancelled"
+    assert (await client.get_run(child)).calls[0].error == "outcome_unknown"
 
 
 async def test_three_parallel_children_survive_their_coordinator_and_repeat_no_write(own_fleet):
     fleet = own_fleet
-    await fleet.start(coordinators=2)
-    doomed, heir = fleet.coordinators
+    await fleet.start()
+    doomed, heir = fleet.coordinators[0], await fleet.coordinator(max_runs=1)
 
     def child(name):
         first = call("keyed_write", label=f"{name} 1", on=name)

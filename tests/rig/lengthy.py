@@ -67,6 +67,7 @@ travel = namespace(
     [about("book_flight", "Reserve a seat on a flight."), about("jiudian", "预订酒店房间。")],
 )
 traveller = Agent(name="traveller", tools=travel, model="small")
+cramped = Agent(name="cramped", tools=["shop.*"], model="small", max_tokens=5500)
 concierge = Agent(name="concierge", tools=["shop.*", "travel.*"])
 
 hand = Agent(

@@ -136,7 +136,7 @@ def test_wording_code_and_limits_do_not_change_the_contract(change):
 def test_the_contracts_that_stored_runs_pin_stay_as_they_are():
     assert ready().spec.contract == "a2b06eb6f8a8d00f"
     options = {"effect": "read", "idempotent": True, "key": "item:{id}", "approval": True}
-    assert ready(check=lambda id: None, **options).spec.contract == "df83d2abf1b7d2e3"
+    assert ready(check=lambda: None, **options).spec.contract == "df83d2abf1b7d2e3"
 
 
 @pytest.mark.parametrize(

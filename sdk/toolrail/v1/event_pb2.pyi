@@ -438,6 +438,7 @@ class Parent(google.protobuf.message.Message):
     SESSION_ID_FIELD_NUMBER: builtins.int
     CALL_FIELD_NUMBER: builtins.int
     ALLOWANCE_FIELD_NUMBER: builtins.int
+    UNKNOWN_WRITES_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The parent session's id."""
     call: builtins.int
@@ -446,15 +447,20 @@ class Parent(google.protobuf.message.Message):
     def allowance(self) -> global___Allowance:
         """The child's share of the parent's budget."""
 
+    @property
+    def unknown_writes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Hashes of the writes of unknown outcome that the parent knows of."""
+
     def __init__(
         self,
         *,
         session_id: builtins.str | None = ...,
         call: builtins.int | None = ...,
         allowance: global___Allowance | None = ...,
+        unknown_writes: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["allowance", b"allowance"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "call", b"call", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "call", b"call", "session_id", b"session_id", "unknown_writes", b"unknown_writes"]) -> None: ...
 
 global___Parent = Parent
 
@@ -1560,7 +1566,7 @@ class ChildReported(google.protobuf.message.Message):
     OUTCOME_FIELD_NUMBER: builtins.int
     CALLS_FIELD_NUMBER: builtins.int
     USAGE_FIELD_NUMBER: builtins.int
-    HAS_UNKNOWN_WRITE_FIELD_NUMBER: builtins.int
+    UNKNOWN_WRITES_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The child session's id."""
     head: builtins.int
@@ -1569,8 +1575,6 @@ class ChildReported(google.protobuf.message.Message):
     """Where its run stands."""
     calls: builtins.int
     """Once it has ended: how many calls it and its children made."""
-    has_unknown_write: builtins.bool
-    """Whether it or a child of its own left a write whose outcome is unknown."""
     @property
     def pending(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PendingCall]:
         """While it waits: for what, in it or in its own children."""
@@ -1583,6 +1587,10 @@ class ChildReported(google.protobuf.message.Message):
     def usage(self) -> global___Usage:
         """Once it has ended: the tokens that it and its children used."""
 
+    @property
+    def unknown_writes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Once it has ended: hashes of the writes of unknown outcome that it knows of."""
+
     def __init__(
         self,
         *,
@@ -1593,10 +1601,10 @@ class ChildReported(google.protobuf.message.Message):
         outcome: global___Outcome | None = ...,
         calls: builtins.int | None = ...,
         usage: global___Usage | None = ...,
-        has_unknown_write: builtins.bool | None = ...,
+        unknown_writes: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["outcome", b"outcome", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["calls", b"calls", "has_unknown_write", b"has_unknown_write", "head", b"head", "outcome", b"outcome", "pending", b"pending", "session_id", b"session_id", "status", b"status", "usage", b"usage"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "head", b"head", "outcome", b"outcome", "pending", b"pending", "session_id", b"session_id", "status", b"status", "unknown_writes", b"unknown_writes", "usage", b"usage"]) -> None: ...
 
 global___ChildReported = ChildReported
 

@@ -26,7 +26,8 @@ CHECK_TOKENS = 512
 _MOST_TOKENS = 100_000
 _OWN_TOKENS = 250
 _LEAST_SHARE = 16
-_VERDICT = re.compile(r"\b(un|not )?supported\b\W*", re.IGNORECASE)
+_SUPPORTED = re.compile(r"\W*(verdict\W*)?supported\b", re.IGNORECASE)
+_UNSUPPORTED = re.compile(r"(\bun|(\bnot|n.t) (\w+ )?)supported\b", re.IGNORECASE)
 
 
 def transcript(messages: Sequence[Message], tokens: float) -> str:
@@ -42,10 +43,18 @@ def transcript(messages: Sequence[Message], tokens: float) -> str:
     )
 
 
-def to_summarise(messages: Sequence[Message], budget: Budget) -> str:
+def material(messages: Sequence[Message], budget: Budget) -> str:
     """An earlier summary comes first and stays whole, since nothing else holds what it says."""
     first = transcript(messages[:1], _room(budget) / 3)
     return f"{first}\n\n{transcript(messages[1:], _room(budget) - estimate(first.encode()))}"
+
+
+def shortened(summary: str, counted: int, tokens: int) -> str:
+    """Where the server's count is believable, it is better than our estimate."""
+    size = estimate(summary.encode())
+    if size <= tokens or size / 4 <= counted <= tokens:
+        return summary
+    return f"{within(summary, tokens / 2)} […] {within(summary[::-1], tokens / 2)[::-1]}"
 
 
 def summary_note(summary: str, reader: str) -> str:
@@ -70,10 +79,11 @@ def said(text: str) -> str:
 
 def verdict(text: str) -> pb.AnswerChecked:
     text = said(text)
-    if not (found := _VERDICT.search(text)):
-        return pb.AnswerChecked(failure=f"The reply gave no verdict: {text[:200]!r}.")
-    objection = text[found.end() :] or text
-    return pb.AnswerChecked(objection=objection if found[1] else None)
+    if _UNSUPPORTED.search(text):
+        return pb.AnswerChecked(objection=text)
+    if _SUPPORTED.match(text):
+        return pb.AnswerChecked()
+    return pb.AnswerChecked(failure=f"The reply gave no verdict: {text[:200]!r}.")
 
 
 def _room(budget: Budget) -> float:

@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
+from toolrail_coordinator.core.messages import Said
 from toolrail_coordinator.core.prompt import Prompt
 from toolrail_coordinator.core.state import Session
 
@@ -15,8 +17,8 @@ STEP_TOKENS = 40_000
 
 _MARGIN = 0.95
 _SMALLEST = 512
-_LEAST_BELIEVABLE = 0.4
-"""A server that counts less than this share of our estimate is not counting the whole prompt."""
+_LEAST_BELIEVABLE = 0.2
+"""No tokenizer counts less than this share of our estimate. For Chinese, some come near it."""
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|(prompt|input) is too long|maximum (allowed|model) length"
     r"|input token count.{0,30}exceeds",
@@ -49,20 +51,24 @@ def budget_for(session: Session, context: int | None) -> Budget:
     return Budget(whole, reply, prompt, messages, int(result), int(step))
 
 
-def is_full(prompt: Prompt, budget: Budget) -> bool:
-    if _is_far_from(prompt, budget.prompt):
+def is_full(session: Session, budget: Budget) -> bool:
+    """Whether the prompt needs compacting, and that could help."""
+    prompt = session.prompt
+    if _is_far_from(prompt, budget.prompt) or _is_hopeless(session, budget):
         return False
     is_worth_it = sum(each.tokens for each in prompt.messages) > budget.messages
     return is_worth_it and _tokens(prompt, _scale(prompt, budget.prompt)) > budget.prompt
 
 
-def after_overflow(prompt: Prompt, budget: Budget, message: str) -> int:
+def after_overflow(session: Session, budget: Budget, message: str) -> int:
     """The context to plan for if the server says that the request was too long, or else 0."""
-    if not _TOO_LONG.search(message):
+    if not _TOO_LONG.search(message) or _is_hopeless(session, budget):
         return 0
     if (stated := _STATED.search(message)) and _SMALLEST <= int(stated[1]) < budget.context:
         return int(stated[1])
-    return max(int(0.75 * min(_tokens(prompt, 1) + budget.reply, budget.context)), _SMALLEST)
+    return max(
+        int(0.75 * min(_tokens(session.prompt, 1) + budget.reply, budget.context)), _SMALLEST
+    )
 
 
 def fair_share(sizes: Sequence[int], total: float) -> float:
@@ -74,21 +80,27 @@ def fair_share(sizes: Sequence[int], total: float) -> float:
     return math.inf
 
 
+def _is_hopeless(session: Session, budget: Budget) -> bool:
+    """The latest input alone is past the context, by more than our estimate ever errs."""
+    inputs = (m for m in reversed(session.prompt.messages) if isinstance(m, Said) and m.run)
+    return any(each.tokens * _LEAST_BELIEVABLE > budget.context for each in islice(inputs, 1))
+
+
 def _is_far_from(prompt: Prompt, limit: float) -> bool:
     """Most prompts are, and then nothing has to be estimated."""
-    return prompt.size + prompt.measured[1] <= limit
+    return prompt.size + prompt.measured.tokens <= limit
 
 
 def _scale(prompt: Prompt, limit: float) -> float:
     """The server's count of the last request, over our estimate of it."""
     count, tokens = prompt.measured
-    if tokens < limit / 4:
+    if tokens < limit / 8:
         return 1
     scale = tokens / (prompt.fixed_tokens + sum(each.tokens for each in prompt.messages[:count]))
     return scale if scale > _LEAST_BELIEVABLE else 1
 
 
 def _tokens(prompt: Prompt, scale: float) -> float:
-    count = prompt.measured[0]
+    count = prompt.measured.messages
     counted = prompt.fixed_tokens + sum(each.tokens for each in prompt.messages[:count])
     return scale * counted + max(scale, 1) * sum(each.tokens for each in prompt.messages[count:])

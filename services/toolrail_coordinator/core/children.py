@@ -7,6 +7,7 @@ status changes, and again after a takeover, so the parent needs no task while it
 import json
 
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.core.repeats import identity, writes_in_doubt
 from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import Session
 
@@ -36,7 +37,12 @@ def first_event(session: Session, call: Call) -> pb.RunStarted:
         input=json.loads(call.made.arguments)["task"],
         user=session.user,
         context_names=next((e.context_names for e in reversed(inputs) if e.context_names), None),
-        parent=pb.Parent(session_id=session.id, call=call.number, allowance=call.child.allowance),
+        parent=pb.Parent(
+            session_id=session.id,
+            call=call.number,
+            allowance=call.child.allowance,
+            unknown_writes=_unknown_writes(session),
+        ),
     )
 
 
@@ -53,7 +59,7 @@ def report(session: Session) -> pb.Event:
         reported.outcome.CopyFrom(_outcome(session, run))
         reported.calls = min(run.calls_used, run.started.parent.allowance.calls)
         reported.usage.CopyFrom(run.usage)
-        reported.has_unknown_write = bool(session.unknown_writes or session.doubted_agents)
+        reported.unknown_writes.extend(_unknown_writes(session))
     return pb.Event(child_reported=reported)
 
 
@@ -64,9 +70,14 @@ def lost_report(session_id: str, head: int) -> pb.Event:
         head=head + 1,
         status=pb.RUN_STATUS_FAILED,
         outcome=_refusal("tool_failed", "The sub-agent failed, and what it had done is unknown."),
-        has_unknown_write=True,
     )
     return pb.Event(child_reported=reported)
+
+
+def _unknown_writes(session: Session) -> list[bytes]:
+    """They pass up and down, so that no agent of the family repeats one unasked."""
+    own = {identity(session, call) for call in writes_in_doubt(session)}
+    return sorted(own | session.unknown_elsewhere)
 
 
 def _outcome(session: Session, run: Run) -> pb.Outcome:

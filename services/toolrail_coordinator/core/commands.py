@@ -6,6 +6,7 @@ have moved on in between.
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core import people
+from toolrail_coordinator.core.runs import is_firm
 from toolrail_coordinator.core.state import Session
 
 
@@ -25,10 +26,10 @@ def is_news(session: Session, command: pb.Event, now: float) -> bool:
             cancel, run = command.cancel_requested, session.run
             if run.id != cancel.run_id or run.has_ended:
                 return False
-            if run.cancelled and (cancel.cause or not run.cancelled.cause):
-                return False
+            if not cancel.call:
+                return _goes_further(cancel, run.cancelled)
             call = session.find_call(cancel.call)
-            return not cancel.call or bool(call and not call.result and not call.cancelled)
+            return bool(call and not call.result and _goes_further(cancel, call.cancelled))
         case "child_reported":
             report = command.child_reported
             call = session.children.get(report.session_id)
@@ -52,3 +53,7 @@ def is_news(session: Session, command: pb.Event, now: float) -> bool:
             )
         case _:
             return False
+
+
+def _goes_further(cancel: pb.CancelRequested, earlier: pb.CancelRequested | None) -> bool:
+    return not earlier or (is_firm(cancel) and not is_firm(earlier))

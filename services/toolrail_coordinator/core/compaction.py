@@ -68,7 +68,8 @@ def to_summarise(session: Session, budget: Budget) -> pb.HistorySummarised | Non
     messages = session.prompt.messages
     inputs = _inputs(session, budget)
     freed = [0, *accumulate(0 if at in inputs else m.tokens for at, m in enumerate(messages))]
-    whole = sum(each.tokens for each in messages) + summary_tokens(budget) + _NOTE_TOKENS
+    cost = summary_tokens(budget) + _NOTE_TOKENS
+    whole = sum(each.tokens for each in messages) + cost
 
     cuts = [at for at, each in enumerate(messages) if not isinstance(each, Result)]
     if isinstance(messages[-1], Result):
@@ -79,9 +80,7 @@ def to_summarise(session: Session, budget: Budget) -> pb.HistorySummarised | Non
             break
     else:  # the input alone is too large, so losing that step would gain nothing
         cut = last_reply if isinstance(messages[-1], Result) else cut
-    if not any(
-        isinstance(each, Replied) or freed[cut] > budget.messages for each in messages[:cut]
-    ):
+    if freed[cut] <= cost:
         return None
     return pb.HistorySummarised(messages=cut, kept=[at for at in inputs if at < cut])
 

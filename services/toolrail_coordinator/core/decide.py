@@ -88,7 +88,7 @@ def _withdraw(session: Session, run: Run, now: float) -> pb.Event | None:
     else:
         return None
     for call in run.step:
-        is_settled = call.result or call.cancelled or (call.approval and call.tool.built_in)
+        is_settled = call.result or call.cancelled or (call.approval and call.approval.answer)
         if not is_settled and not (call.open_attempt and call.open_attempt.grant):
             cancel = pb.CancelRequested(run_id=run.id, call=call.number, cause=cause)
             return pb.Event(cancel_requested=cancel)

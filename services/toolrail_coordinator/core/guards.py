@@ -52,7 +52,7 @@ def _reached(session: Session, now: float) -> Iterator[tuple[str, str]]:
         map(_has_failed, reversed(run.recent[-most:]))
     ):
         yield "max_failed_steps", f"{most} step(s) in a row failed (max_failed_steps)."
-    if repeated := repeated_calls(run.recent, agent.max_repeats):
+    if repeated := repeated_calls(session, agent.max_repeats):
         names = ", ".join(dict.fromkeys(call.made.name[:64] for call in repeated))
         yield (
             "max_repeats",

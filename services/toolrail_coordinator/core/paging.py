@@ -21,7 +21,8 @@ _AROUND = 120
 def read(session: Session, call: Call) -> pb.Outcome:
     asked = json.loads(call.made.arguments)
     source, offset = asked.get("source", ""), int(asked.get("offset", 0))
-    tokens = max(session.result_tokens - _HEADER_TOKENS, 50)
+    reads = sum(each.tool.name == session.reader for each in session.run.step)
+    tokens = max(session.result_tokens // max(reads, 1) - _HEADER_TOKENS, 50)
     try:
         if search := asked.get("search"):
             texts = iter([(source, _text(session, source))]) if source else _every_result(session)
@@ -60,9 +61,8 @@ def _page(name: str, text: str, offset: int, tokens: int) -> str:
     if not offset and end == len(text):
         return text
     more = f"Read on with offset {end}." if end < len(text) else "That is the end."
-    return (
-        f"[{name[:100]}, characters {offset} to {end} of {len(text)}. {more}]\n{text[offset:end]}"
-    )
+    # Last, so that if the page is itself truncated, it does not say to skip what was cut.
+    return f"[{name[:100]}, from character {offset} of {len(text)}]\n{text[offset:end]}\n[{more}]"
 
 
 def _search(texts: Iterator[tuple[str, str]], search: str, offset: int, tokens: int) -> str:

@@ -1,13 +1,13 @@
 """When a call must wait for a person, and for how long."""
 
 import math
+from dataclasses import replace
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_ASK_USER
 from toolrail_coordinator.core import built_ins
-from toolrail_coordinator.core.references import arguments_of
+from toolrail_coordinator.core.repeats import identity, writes_in_doubt
 from toolrail_coordinator.core.runs import Call, Run, seconds
-from toolrail_coordinator.core.sameness import are_same
 from toolrail_coordinator.core.state import Session
 
 _LONGEST_SECONDS = 100 * 365 * 86400
@@ -50,19 +50,15 @@ def lapse(run: Run, now: float) -> pb.Event | None:
 
 
 def _repeat(session: Session, call: Call) -> str | None:
-    if call.is_sub_agent and (number := session.doubted_agents.get(call.tool.name)):
-        return f"In call {number}, this sub-agent left a write whose outcome is unknown."
-    for earlier in session.unknown_writes:
-        known_harmless = earlier.resolution and not earlier.resolution.applied
-        if not known_harmless and _are_same(session, earlier, call):
+    namesakes = [each for each in writes_in_doubt(session) if each.made.name == call.made.name]
+    if not (namesakes or session.unknown_elsewhere):
+        return None
+    own = identity(session, call)
+    for earlier in namesakes:
+        # A pinned tool may since have changed its defaults, so both are read by today's.
+        if identity(session, replace(earlier, tool=call.tool)) == own:
             fate = "took effect" if earlier.resolution else "may have taken effect"
             return f"It repeats call {earlier.number}, which was interrupted and {fate}."
+    if own in session.unknown_elsewhere:
+        return "It repeats another agent's call, which was interrupted and may have taken effect."
     return None
-
-
-def _are_same(session: Session, earlier: Call, call: Call) -> bool:
-    """By their values, however each passed them."""
-    if earlier.made.name != call.made.name:
-        return False
-    first, second = (pb.Call(arguments=arguments_of(session, each)) for each in (earlier, call))
-    return are_same(call.tool, first, second)

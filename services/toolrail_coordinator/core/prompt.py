@@ -7,6 +7,7 @@ log, so how an existing event is rendered must never change.
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from toolrail.payloads import to_json
 from toolrail.v1.catalog_pb2 import Agent
@@ -17,11 +18,17 @@ from toolrail_coordinator.core.tokens import estimate
 _STREAMING = b'"stream":true,"stream_options":{"include_usage":true}}'
 
 
+class Measured(NamedTuple):
+    """The server's count of a request that held the first `messages` of today's."""
+
+    messages: int = 0
+    tokens: int = 0
+
+
 class Prompt:
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self.measured = (0, 0)
-        """How many of the messages the server has counted, and its count of that request."""
+        self.measured = Measured()
         self.pin(AgentPinned())
 
     def pin(self, pinned: AgentPinned) -> None:
@@ -41,7 +48,7 @@ class Prompt:
         for clip in clips:
             place, result = places[clip.call]
             result.cut(clip)
-            if place < max(self._rendered, self.measured[0]):
+            if place < max(self._rendered, self.measured.messages):
                 self._start_again()
 
     def summarise(self, summary: HistorySummarised) -> None:
@@ -74,7 +81,7 @@ class Prompt:
         return self._digest(ending.encode())
 
     def _start_again(self) -> None:
-        self._bytes, self._rendered, self.measured = bytearray(), 0, (0, 0)
+        self._bytes, self._rendered, self.measured = bytearray(), 0, Measured()
         self._hash = hashlib.sha256(self._opening)
 
     def _render(self) -> None:

@@ -6,8 +6,10 @@ Results never change, and memory is read as the step began, so a source always g
 
 import json
 import re
-from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+from jsonschema_rs import ValidationErrorKind as Kind
 
 from toolrail.payloads import storable, to_json
 from toolrail.v1 import event_pb2 as pb
@@ -31,6 +33,7 @@ _HOW = (
     f'To pass a value without copying it, write {{"{KEY}": "r3"}} for result r3, "r3/items/0" for '
     'a part of it, or "memory/KEY" for a key of working memory.'
 )
+_NAMES_ONLY = Kind.Required | Kind.AdditionalProperties | Kind.UnevaluatedProperties
 # Models that see "string" among a parameter's types may write the reference as one.
 _IN_A_STRING = re.compile(rf'\s*\{{\s*"{KEY}"\s*:\s*"([^"\\]*)"\s*\}}\s*')
 
@@ -62,10 +65,12 @@ def resolve(
         if source.call and not source.call.succeeded:
             raise SourceError(f"{name}: {source.name} is a failure, not a value.")
         reference = call.references.add(parameter=name, source=written)
-        values[name] = _choose_reading(tool, arguments | values, source, reference)
+        values[name], reference.as_text = _choose_reading(tool, arguments | values, name, source)
         is_small = source.path or len(source.text) <= LOGGED_CHARACTERS
         if is_small and len(text := _spell(source, reference)) <= LOGGED_CHARACTERS:
             reference.value = text
+    if values and (rule := _broken_rule(tool, arguments | values, None)):
+        raise SourceError(f"The arguments break the schema at {rule}.")
     return values
 
 
@@ -92,26 +97,32 @@ def _source_in(value: Any) -> str | None:
 
 
 def _choose_reading(
-    tool: Tool, arguments: Mapping[str, Any], source: Source, reference: pb.Reference
-) -> Any:
-    """A whole result is what its tool returned. If that does not fit, its text or its JSON may."""
-    readings = [False]
-    if source.call and source.call.result and not source.path:
-        is_json = source.call.result.outcome.is_json
-        readings = [not is_json, is_json]
-    name, validator, rule = reference.parameter, compile_schema(tool.parameters).validator, ""
-    for reference.as_text in readings:
-        try:
-            value = source.text if reference.as_text else source.value()
-        except SourceError:
-            if rule:
-                break
-            raise
-        errors = validator.iter_errors({**arguments, name: value})
-        if not (fault := next((each for each in errors if each.instance_path[:1] == [name]), None)):
-            return value
-        rule = rule or "/".join(map(str, fault.schema_path))
-    raise SourceError(f"{name}: the value of {source.name} breaks the schema at {rule[:200]}.")
+    tool: Tool, arguments: dict[str, Any], name: str, source: Source
+) -> tuple[Any, bool]:
+    """The value, and whether it is a result's text.
+
+    A whole result is what its tool returned. If that does not fit, its text or its JSON may.
+    """
+    result = source.call.result if source.call and not source.path else None
+    as_text = bool(result and not result.outcome.is_json)
+    value = source.text if as_text else source.value()
+    if not (rule := _broken_rule(tool, arguments | {name: value}, name)):
+        return value, as_text
+    if result:
+        with suppress(SourceError):
+            value = source.value() if as_text else source.text
+            if not _broken_rule(tool, arguments | {name: value}, name):
+                return value, not as_text
+    raise SourceError(f"{name}: the value of {source.name} breaks the schema at {rule}.")
+
+
+def _broken_rule(tool: Tool, arguments: dict[str, Any], name: str | None) -> str | None:
+    """Under one parameter, or at the root. The validator's own words would quote the values."""
+    for error in compile_schema(tool.parameters).validator.iter_errors(arguments):
+        is_ours = error.instance_path[:1] == ([name] if name else [])
+        if is_ours and (name or not isinstance(error.kind, _NAMES_ONLY)):
+            return f"/{'/'.join(map(str, error.schema_path))[:200]}"
+    return None
 
 
 def _spell(source: Source, reference: pb.Reference) -> str:

@@ -15,6 +15,11 @@ def seconds(time: Timestamp) -> float:
     return time.seconds + time.nanos / 1e9
 
 
+def is_firm(cancel: pb.CancelRequested | None) -> bool:
+    """A client's cancel stops all. A withdrawal, which has a cause, spares started writes."""
+    return cancel is not None and not cancel.cause
+
+
 @dataclass(slots=True)
 class Attempt:
     token: bytes

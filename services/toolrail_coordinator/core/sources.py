@@ -3,14 +3,13 @@
 What follows, as in "r3/items/0", is a JSON Pointer into it.
 """
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from toolrail_coordinator.core.decoding.values import fraction, not_finite
+from toolrail_coordinator.core.decoding.values import read_document
 from toolrail_coordinator.core.messages import text_of
 from toolrail_coordinator.core.runs import Call
 
@@ -33,9 +32,9 @@ class Source:
     def value(self) -> Any:
         """The part that the path selects."""
         try:
-            value = json.loads(self.text, parse_float=fraction, parse_constant=not_finite)
-        except (ValueError, RecursionError):
-            raise SourceError(f"{self.name} is not JSON, so it has no parts.") from None
+            value = read_document(self.text)
+        except ValueError:
+            raise SourceError(f"{self.name} is not JSON that can be used here.") from None
         for key in self.path:
             if isinstance(value, dict) and key in value:
                 value = value[key]

@@ -15,8 +15,16 @@ from dataclasses import dataclass, field
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_READ_RESULT, Agent, Tool
 from toolrail_coordinator.core.messages import Replied, Result, Said
-from toolrail_coordinator.core.prompt import Prompt
-from toolrail_coordinator.core.runs import OUTCOME_UNKNOWN, Attempt, Call, Run, Step, seconds
+from toolrail_coordinator.core.prompt import Measured, Prompt
+from toolrail_coordinator.core.runs import (
+    OUTCOME_UNKNOWN,
+    Attempt,
+    Call,
+    Run,
+    Step,
+    is_firm,
+    seconds,
+)
 
 
 class DamagedLogError(Exception):
@@ -40,8 +48,8 @@ class Session:
     result_tokens: int = 0
     prompt: Prompt = field(default_factory=Prompt)
     unknown_writes: list[Call] = field(default_factory=list)
-    doubted_agents: dict[str, int] = field(default_factory=dict)
-    """Sub-agents that left such a write, each with the call's number."""
+    unknown_elsewhere: set[bytes] = field(default_factory=set)
+    """The identities of such writes in its parent and its children."""
     children: dict[str, Call] = field(default_factory=dict)
     untold: list[Call] = field(default_factory=list)
     """Resolved calls that the model has yet to hear of."""
@@ -102,6 +110,7 @@ class Session:
 
     def _on_run_started(self, started: pb.RunStarted, event: pb.Event) -> None:
         self.runs.append(Run(started, event.time))
+        self.unknown_elsewhere.update(started.parent.unknown_writes)
         self._take_input(started)
 
     def _on_agent_pinned(self, pinned: pb.AgentPinned, _: pb.Event) -> None:
@@ -144,8 +153,8 @@ class Session:
             self._call(cancel.call).cancelled = cancel
             return
         self.run.cancelled = cancel
-        for call in () if cancel.cause else self.run.step:  # else each is withdrawn, or spared
-            call.cancelled = call.cancelled or cancel
+        for call in self.run.step if is_firm(cancel) else ():  # else each is withdrawn, or spared
+            call.cancelled = cancel
 
     def _on_run_ended(self, ended: pb.RunEnded, _: pb.Event) -> None:
         self.run.status, self.run.reason = ended.status, ended.reason
@@ -171,7 +180,7 @@ class Session:
         run.replies.append(reply)
         run.count(reply.usage)
         if run.request and not (run.request.model_requested.without_tools and self.tools):
-            self.prompt.measured = len(self.prompt.messages), reply.usage.prompt_tokens
+            self.prompt.measured = Measured(len(self.prompt.messages), reply.usage.prompt_tokens)
         run.model_failures.clear()
         run.request, run.step_began = None, run.step_began if reply.calls else None
         if reply.text or not (reply.calls or run.guard):
@@ -255,8 +264,7 @@ class Session:
         call.report = report
         self.run.child_calls += report.calls
         self.run.count(report.usage)
-        if report.has_unknown_write:
-            self.doubted_agents[call.tool.name] = call.number
+        self.unknown_elsewhere.update(report.unknown_writes)
         self._resume(event)
 
     # People.
@@ -270,10 +278,7 @@ class Session:
         self.run.status, self.run.waiting_since = pb.RUN_STATUS_WAITING, seconds(event.time)
 
     def _on_approval_decided(self, decided: pb.ApprovalDecided, event: pb.Event) -> None:
-        call = self._call(decided.call)
-        call.approval = decided
-        if decided.approved:
-            self.doubted_agents.pop(call.tool.name, None)
+        self._call(decided.call).approval = decided
         self._resume(event)
 
     def _on_call_resolved(self, resolved: pb.CallResolved, _: pb.Event) -> None:

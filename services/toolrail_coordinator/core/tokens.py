@@ -8,7 +8,7 @@ bytes outside ASCII.
 import math
 from string import ascii_uppercase
 
-_MOST_BYTES_A_TOKEN = 3.5
+_MOST_BYTES_A_TOKEN = 3
 # Each class, and what a byte of each class (in this same order) costs after it, in eighths.
 _EIGHTHS = {
     "": (8, 8, 8, 8, 8, 8, 8, 8, 8),  # digits, and whatever else is in no other class
@@ -29,7 +29,7 @@ _BITS_OF_PAIR = b"".join(
 
 
 def estimate(data: bytes) -> int:
-    """The tokens in UTF-8 text: at most one a byte, and at least one to 3.5 bytes."""
+    """The tokens in UTF-8 text: at most one a byte, and at least one to 3 bytes."""
     return math.ceil(max(_eighths(_costs(data)) / 8, len(data) / _MOST_BYTES_A_TOKEN))
 
 

@@ -5,9 +5,10 @@ that rank highest for the input, and a tool that finds the rest. Only what is in
 """
 
 import json
+import math
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_SUB_AGENT, Agent, Tool
@@ -16,9 +17,11 @@ from toolrail_coordinator.core.pinning import show, show_tools
 from toolrail_coordinator.core.ranking import Index
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.core.tokens import estimate
 
 FOUND_AT_ONCE = 5
 _MOST_KEPT = 40
+_TOOL_TOKENS = 40
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -33,12 +36,13 @@ class Toolbox:
         self._validator = validator
         self._pins: dict[tuple[object, ...], pb.AgentPinned] = {}
 
-    def pin(self, session: Session) -> pb.AgentPinned:
+    def pin(self, session: Session, tokens: float = math.inf) -> pb.AgentPinned:
+        """`tokens` limits the tools in view, where the model can search for the rest."""
         names, extras = self._allowed(session), built_ins.tools_of(self.agent)
         has_references = any(self.tools[name].by_reference for name in names)
         if 0 < (most := self.agent.max_tools_shown) < len(names):
             extras.append(built_ins.search_tools(built_ins.free_name("search_tools", self.tools)))
-            names = self._most_relevant(session, names, max(most - len(extras), 1))
+            names = self._most_relevant(session, names, max(most - len(extras), 1), tokens)
         if session.reader:
             extras.append(built_ins.read_result(session.reader))
         tools = [*(self.tools[name] for name in names), *extras]
@@ -74,21 +78,29 @@ class Toolbox:
                 return False
         return all(matches(name, each.names) for each in session.run.narrowings)
 
-    def _most_relevant(self, session: Session, allowed: list[str], places: int) -> list[str]:
+    def _most_relevant(
+        self, session: Session, allowed: list[str], places: int, tokens: float
+    ) -> list[str]:
         """What the model has found or lately used stays, and takes up to half of the places."""
+        known, run, found = set(allowed), session.run, session.found[::-1]
         used = (call.made.name for call in reversed(session.calls[-_MOST_KEPT:]))
-        known, run = set(allowed), session.run
-        kept = [
-            n
-            for n in dict.fromkeys(chain([self.agent.tool_choice], used, reversed(session.found)))
-            if n in known
-        ]
-        chosen = dict.fromkeys(kept[:_MOST_KEPT])
-        most = max(places, len(chosen) + places // 2)
+        wanted = chain([self.agent.tool_choice], found[:FOUND_AT_ONCE], used, found)
+        kept = [name for name in dict.fromkeys(wanted) if name in known][:_MOST_KEPT]
+
         query = run.joined[-1].input.input if run.joined else run.started.input
-        for name in chain(self._ranked(session, query), session.tools, allowed):
-            if len(chosen) < most and name in known:
-                chosen[name] = None
+        known.difference_update(kept)
+        rest = (
+            n for n in chain(self._ranked(session, query), session.tools, allowed) if n in known
+        )
+        ranked = list(dict.fromkeys(rest))[: max(places - len(kept), places // 2)]
+
+        chosen = set[str]()
+        for name in filter(None, chain.from_iterable(zip_longest(kept, ranked))):
+            tool = self.tools[name]
+            tokens -= estimate(f"{name}{tool.description}{tool.parameters}".encode()) + _TOOL_TOKENS
+            if tokens < 0 and chosen:
+                break
+            chosen.add(name)
         return [name for name in allowed if name in chosen]  # in one order, for the server's cache
 
     def _ranked(self, session: Session, query: str) -> Iterable[str]:
@@ -103,7 +115,11 @@ class Toolbox:
 def is_too_wide(session: Session) -> bool:
     """Whether input that joined the run has ruled out a tool that is in view."""
     narrowings = session.run.narrowings
-    own = (name for name, tool in session.tools.items() if tool.built_in in (0, BUILT_IN_SUB_AGENT))
+    own = (
+        n
+        for n, tool in session.tools.items()
+        if tool.contract or tool.built_in == BUILT_IN_SUB_AGENT
+    )
     return bool(narrowings) and not all(matches(n, each.names) for n in own for each in narrowings)
 
 

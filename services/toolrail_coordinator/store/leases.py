@@ -81,13 +81,13 @@ _TAKE_OVER = text("""
         DELETE FROM coordinators WHERE lease_until < now() - interval '1 day'
     ), orphans AS MATERIALIZED (
         SELECT id FROM sessions
-        WHERE owner IS NOT NULL AND CASE
+        WHERE owner IS NOT NULL AND (parent IS NOT NULL OR NOT :only_children) AND CASE
             WHEN owner = :me THEN claimed_at < now() - interval '2 seconds'
                 AND id NOT IN (SELECT unnest(CAST(:held AS uuid[])))
             ELSE owner NOT IN (SELECT id FROM coordinators WHERE lease_until > now()) END
         LIMIT :limit FOR UPDATE SKIP LOCKED
     ), due AS MATERIALIZED (
-        SELECT id FROM sessions WHERE wake_at <= now() AND owner IS NULL
+        SELECT id FROM sessions WHERE wake_at <= now() AND owner IS NULL AND NOT :only_children
         LIMIT :limit FOR UPDATE SKIP LOCKED
     )
     UPDATE sessions SET owner = :me, fence = fence + 1, claimed_at = now()
@@ -169,8 +169,12 @@ class Leases:
         )
         return [(session_id, fence, is_lost) for session_id, fence, is_lost in rows]
 
-    async def take_over(self, held: Collection[str], limit: int) -> list[Lease]:
-        rows = await self._database.execute(_TAKE_OVER, me=self._me, held=list(held), limit=limit)
+    async def take_over(
+        self, held: Collection[str], limit: int, *, only_children: bool = False
+    ) -> list[Lease]:
+        rows = await self._database.execute(
+            _TAKE_OVER, me=self._me, held=list(held), limit=limit, only_children=only_children
+        )
         return [Lease(*row) for row in rows]
 
     async def abandon(self, lease: Lease) -> None:

@@ -12,7 +12,7 @@ from tests.coordinator.core.seeded import seeded
 from tests.coordinator.core.sessions import REQUEST, Log, read, started, written
 from toolrail.payloads import to_json
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core import budget
+from toolrail_coordinator.core import asides, budget
 from toolrail_coordinator.core.replay import replay
 from toolrail_coordinator.core.tokens import estimate
 from toolrail_coordinator.window import Window
@@ -87,6 +87,25 @@ def test_every_request_fits_keeps_its_input_and_replays(context, random):
 def test_an_overflow_is_known_by_the_servers_words(message, context):
     session = started().session
     planned = budget.budget_for(session, None)
-    assert budget.after_overflow(session.prompt, planned, message) == pytest.approx(
-        context, rel=0.02
-    )
+    assert budget.after_overflow(session, planned, message) == pytest.approx(context, rel=0.02)
+
+
+@pytest.mark.parametrize("counted", [400, 7, 0])
+def test_a_summary_keeps_its_end_and_is_cut_only_without_a_believable_count(counted):
+    summary = "我们查了订单。" * 70 + "待办是退款。"
+    kept = asides.shortened(summary, counted, 600)
+    assert kept.endswith("待办是退款。") and (kept == summary) == (counted == 400)
+
+
+@pytest.mark.parametrize(
+    ("text", "objects"),
+    [
+        ("**Supported.**", False),
+        ("The answer is not fully supported: no price.", True),
+        ("Supported, but the date is UNSUPPORTED.", True),
+        ("It isn't supported.", True),
+    ],
+)
+def test_any_doubt_in_a_verdict_is_an_objection(text, objects):
+    verdict = asides.verdict(text)
+    assert (bool(verdict.objection), verdict.failure) == (objects, "")

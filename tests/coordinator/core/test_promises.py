@@ -123,9 +123,9 @@ class Sessions(RuleBasedStateMachine):
                     written(
                         random.choice(names),
                         random.choice([*IDS] * 4 + BAD_ARGUMENTS),
-                        id=random.choice(["", "a", "b"]),
+                        id=random.choice(["", f"id{place}"]),
                     )
-                    for _ in range(random.randint(0, 5))
+                    for place in range(random.randint(0, 5))
                 ]
                 if (unknown := world.session.unknown_writes) and random.random() < 0.5:
                     repeated = random.choice(unknown).made

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.coordinator.core.seeded import seeded
 from tests.coordinator.core.sessions import read, started, write, written
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core import built_ins, paging, people
+from toolrail_coordinator.core import built_ins, paging, people, repeats
 from toolrail_coordinator.core.pinning import show_tools
 from toolrail_coordinator.core.references import arguments_of
 
@@ -130,3 +130,26 @@ def test_no_source_or_result_makes_a_reference_raise(source, result):
         call = use(log, name)
         assert call.made.HasField("refusal") or "x" in json.loads(arguments_of(log.session, call))
         log.append(pb.Event(call_ended=pb.CallEnded(call=call.number)))
+
+
+@pytest.mark.parametrize("result", ['{"\\ud83d":1}', "[" * 400 + "]" * 400, "[NaN]"])
+def test_json_that_no_tool_could_be_given_is_refused(result):
+    assert use(session_with({"type": "integer"}, result, is_json=False), "r1").made.refusal.message
+
+
+def test_a_fault_at_the_root_of_the_schema_quotes_no_value():
+    log = session_with({}, "7")
+    parameters = {"properties": {"x": {}, "n": {}}, "not": {"required": ["x", "n"]}}
+    log.session.tools["use"].parameters = json.dumps(parameters)
+    message = use(log, "memory/a~1b", n=1).made.refusal.message
+    assert "/not" in message and SECRET not in message
+
+
+@pytest.mark.parametrize(("values", "is_stuck"), [("123", False), ("111", True)])
+def test_a_reference_repeats_only_if_its_value_does(values, is_stuck):
+    log = session_with({}, "7")
+    for value in ["1", *values]:
+        call = use(log, "memory/a~1b")
+        outcome = pb.Outcome(result="ok", memory={"a/b": value})
+        log.append(pb.Event(call_ended=pb.CallEnded(call=call.number, outcome=outcome)))
+    assert bool(repeats.repeated_calls(log.session, 3)) == is_stuck

@@ -65,11 +65,25 @@ def read_plain(text: str) -> Any:
         raise ValueError("too deep") from error
     if end < len(text) and text[end:].strip(" \t\r\n"):
         raise ValueError("more follows")
-    may_be_deep = len(text) > MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH
-    if may_be_deep and _depth(value) > MAX_DEPTH:
-        raise ValueError("too deep")
+    _check_depth(text, value)
     if not is_storable(text) or ("\\u" in text and _ESCAPED_SURROGATE.search(text)):
         raise ValueError("it may hold half of a surrogate pair")
+    return value
+
+
+def read_document(text: str) -> Any:
+    """JSON that a tool gave, which nobody can be asked to correct.
+
+    Raises:
+        ValueError: It is not JSON, or not JSON that we take.
+    """
+    try:
+        value = json.loads(text, parse_float=fraction, parse_constant=not_finite)
+    except RecursionError as error:
+        raise ValueError("too deep") from error
+    _check_depth(text, value)
+    if _ESCAPED_SURROGATE.search(text) and not is_storable(write(value)):
+        raise ValueError("it holds half of a surrogate pair")
     return value
 
 
@@ -111,6 +125,12 @@ def _shortest(number: Decimal) -> str:
 def _check_length(number: str) -> None:
     if len(number.removeprefix("-")) > MAX_DIGITS:
         raise ValueError(f"a number has more than {MAX_DIGITS} digits")
+
+
+def _check_depth(text: str, value: Any) -> None:
+    may_be_deep = len(text) > MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH
+    if may_be_deep and _depth(value) > MAX_DEPTH:
+        raise ValueError("too deep")
 
 
 def _depth(value: Any) -> int:
