@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from toolrail.agents import Agent as Agent
+    from toolrail.checks import Approval as Approval
     from toolrail.client import AsyncClient as AsyncClient
     from toolrail.context import Context as Context
     from toolrail.errors import RequestError as RequestError
     from toolrail.errors import ToolError as ToolError
     from toolrail.errors import ToolrailError as ToolrailError
+    from toolrail.namespaces import namespace as namespace
     from toolrail.resources import resource as resource
     from toolrail.sync_client import Client as Client
-    from toolrail.tools import Approval as Approval
     from toolrail.tools import Breaker as Breaker
     from toolrail.tools import Tool as Tool
-    from toolrail.tools import namespace as namespace
     from toolrail.tools import tool as tool
     from toolrail.views import Call as Call
     from toolrail.views import Run as Run
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that an app does not pay for gRPC, nor a client for Pydantic.
 _HOMES = {
     "Agent": "agents",
-    "Approval": "tools",
+    "Approval": "checks",
     "AsyncClient": "client",
     "Breaker": "tools",
     "Call": "views",
@@ -38,7 +38,7 @@ _HOMES = {
     "Tool": "tools",
     "ToolError": "errors",
     "ToolrailError": "errors",
-    "namespace": "tools",
+    "namespace": "namespaces",
     "resource": "resources",
     "tool": "tools",
 }

@@ -1,12 +1,35 @@
-"""A tool's `check`, and how a call's arguments reach it."""
+"""A tool's `check`: what it may return, and how a call's arguments reach it."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from toolrail.context import Context
 from toolrail.errors import DefinitionError
+from toolrail.options import check_positive
 from toolrail.signatures import context_parameter
+
+
+@dataclass(frozen=True)
+class Approval:
+    """What a tool's `check` returns to make the call wait for a person.
+
+    Args:
+        summary: What the person is shown, beside the arguments.
+        expires: Seconds until the request lapses. The default is the tool's `approval_expires`.
+    """
+
+    summary: str
+    expires: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.summary, str) and self.summary.strip()):
+            raise DefinitionError("An Approval needs a summary. Say what the call would do.")
+        check_positive("an Approval", expires=self.expires)
+
+
+Check = Callable[..., Approval | Awaitable[Approval | None] | None]
 
 
 class BoundCheck:

@@ -1,15 +1,14 @@
 """Tools: functions that the model may call."""
 
-import copy
 import functools
 import inspect
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from toolrail.checks import BoundCheck
+from toolrail.checks import BoundCheck, Check
 from toolrail.contracts import contract_of
 from toolrail.errors import DefinitionError, checked_code
 from toolrail.options import check_count, check_flags, check_name, check_positive
@@ -28,27 +27,6 @@ class Breaker:
 
     failures: int = 10
     seconds: float = 10
-
-
-@dataclass(frozen=True)
-class Approval:
-    """What a tool's `check` returns to make the call wait for a person.
-
-    Args:
-        summary: What the person is shown, beside the arguments.
-        expires: Seconds until the request lapses. The default is the tool's `approval_expires`.
-    """
-
-    summary: str
-    expires: float | None = None
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.summary, str) and self.summary.strip()):
-            raise DefinitionError("An Approval needs a summary. Say what the call would do.")
-        check_positive("an Approval", expires=self.expires)
-
-
-Check = Callable[..., Approval | Awaitable[Approval | None] | None]
 
 
 class Options(TypedDict, total=False):
@@ -194,24 +172,6 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
-
-
-class Namespace(list[Tool[..., Any]]):
-    """Tools that a worker serves if this is at its app's top level."""
-
-
-def namespace(name: str, tools: Iterable[Tool[..., Any]]) -> Namespace:
-    """The tools again, each named `name.tool`. Agents and callers can name them all as `name.*`."""
-    renamed = Namespace()
-    for each in tools:
-        if not isinstance(each, Tool):
-            raise DefinitionError(f"{each!r} in the namespace {name!r} is not a tool.")
-        renamed.append(twin := copy.copy(each))
-        twin.name, twin.spec = f"{name}.{each.name}", copy.deepcopy(each.spec)
-        check_name("tool", twin.name)
-        twin.spec.name = twin.name
-        twin.spec.contract = contract_of(twin.spec, twin.parameters)
-    return renamed
 
 
 @overload

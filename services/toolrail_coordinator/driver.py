@@ -12,6 +12,7 @@ from functools import partial
 from typing import assert_never
 
 from toolrail.v1 import catalog_pb2 as catalog
+from toolrail_coordinator.alarm import Alarm
 from toolrail_coordinator.attempts import Attempts
 from toolrail_coordinator.core import paging, results
 from toolrail_coordinator.core.asking import AskModel
@@ -43,8 +44,7 @@ class Driver:
         self._group = asyncio.TaskGroup()
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
         self._nudged = False
-        self._alarm_at = math.inf
-        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm = Alarm(self._wake.set)
 
     async def drive(self) -> None:
         """Return when the session rests and is released, or raise if it has a new owner."""
@@ -53,7 +53,7 @@ class Driver:
                 while not await self._turn():
                     pass
         finally:
-            self._set_alarm(math.inf)
+            self._alarm.set(math.inf)
             self.attempts.disown()
 
     def nudge(self) -> None:
@@ -89,7 +89,7 @@ class Driver:
                 return await log.release()
             case _:
                 assert_never(next_)
-        self._set_alarm(alarm(log.session, now))
+        self._alarm.set(alarm(log.session, now))
         await self._wake.wait()
         self._wake.clear()
         return False
@@ -110,19 +110,6 @@ class Driver:
         if task := self._tasks.pop(_MODEL, None):
             task.cancel()
             self.attempts.discard_early()
-
-    def _set_alarm(self, at: float) -> None:
-        if at != self._alarm_at:
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm_at, self._alarm = at, None
-            if at < math.inf:
-                seconds = min(at - time.time() + 0.002, 86400)
-                self._alarm = asyncio.get_running_loop().call_later(seconds, self._ring)
-
-    def _ring(self) -> None:
-        self._alarm_at = math.inf
-        self._wake.set()
 
     def _keep_doing(self, wanted: Mapping[Hashable, Work]) -> None:
         """Start the work that is wanted and not under way, and cancel the rest."""

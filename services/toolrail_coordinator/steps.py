@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import random
-import re
 import time
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.attempts import Attempts
 from toolrail_coordinator.core import choice
-from toolrail_coordinator.core.budget import Budget, after_overflow, budget_for
+from toolrail_coordinator.core.asking import diagnose
+from toolrail_coordinator.core.budget import Budget, budget_for
 from toolrail_coordinator.core.replies import ModelError, Reply
 from toolrail_coordinator.core.validation import read_reply, review_call
 from toolrail_coordinator.in_view import InView
@@ -21,12 +21,6 @@ from toolrail_coordinator.window import Window
 
 _EARLY_START_SECONDS = 0.02
 """A reply that takes less than this is not worth breaking its calls' one message up for."""
-
-_MOST_OVERFLOWS = 4
-_BAD_GRAMMAR = re.compile(
-    r"(compile|invalid|transform into a).{0,30}grammar|grammar.{0,30}(compil|error)|xgrammar",
-    re.IGNORECASE,
-)
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +46,9 @@ class Steps:
             reply = await self._request(use_fallback)
         except ModelError as error:
             self._attempts.discard_early()
-            self._record_failure(error.failed, use_fallback)
+            error.failed.of_fallback = use_fallback
+            logger.warning("%s.", diagnose(log.session, self._budget, error.failed))
+            log.append(pb.Event(model_failed=error.failed))
             return
         replied = read_reply(log.session, reply)
         unseen = [call.name for call in replied.calls if call.name not in log.session.tools]
@@ -72,37 +68,6 @@ class Steps:
             except ModelError as error:
                 checked = pb.AnswerChecked(failure=error.failed.message)
         log.append(pb.Event(answer_checked=checked))
-
-    def _record_failure(self, failed: pb.ModelFailed, of_fallback: bool) -> None:
-        failed.of_fallback = of_fallback
-        session = self._log.session
-        request = session.run.request
-        # The server's own words may quote the prompt, so they go only in the session's log.
-        summary = failed.message.partition(": ")[0].rstrip(".")
-        is_grammar = _BAD_GRAMMAR.search(failed.message)
-        is_refusal = is_grammar or not failed.transient or "response_format" in failed.message
-        if self._budget and (size := after_overflow(session, self._budget, failed.message)):
-            summary = "The prompt was too long for the model"
-            if (
-                sum(bool(each.context_tokens) for each in session.run.model_failures)
-                < _MOST_OVERFLOWS
-            ):
-                failed.context_tokens, failed.transient = size, True
-        elif request and is_refusal and choice.response_format(session):
-            failed.bad_format = failed.transient = True
-            summary = "The server refused the answer's format, so we ask for less"
-        elif request and request.model_requested.constrained and is_grammar:
-            failed.bad_grammar = failed.transient = True
-            summary = "The grammar did not compile, so we go on without constrained decoding"
-        elif (
-            request
-            and not failed.transient
-            and '"tool_choice":' in request.model_requested.settings
-        ):
-            failed.bad_choice = failed.transient = True
-            summary = "The server refused the tool choice, so only we enforce it"
-        logger.warning("%s.", summary)
-        self._log.append(pb.Event(model_failed=failed))
 
     async def _request(self, use_fallback: bool) -> Reply:
         log, session, agent = self._log, self._log.session, self._log.session.agent

@@ -89,10 +89,10 @@ class Toolbox:
 
         query = run.joined[-1].input.input if run.joined else run.started.input
         known.difference_update(kept)
-        rest = (
-            n for n in chain(self._ranked(session, query), session.tools, allowed) if n in known
-        )
-        ranked = list(dict.fromkeys(rest))[: max(places - len(kept), places // 2)]
+        in_order = dict.fromkeys(chain(self._ranked(session, query), session.tools, allowed))
+        ranked = [name for name in in_order if name in known][
+            : max(places - len(kept), places // 2)
+        ]
 
         chosen = set[str]()
         for name in filter(None, chain.from_iterable(zip_longest(kept, ranked))):
@@ -114,13 +114,12 @@ class Toolbox:
 
 def is_too_wide(session: Session) -> bool:
     """Whether input that joined the run has ruled out a tool that is in view."""
-    narrowings = session.run.narrowings
-    own = (
-        n
-        for n, tool in session.tools.items()
+    return any(
+        not matches(name, each.names)
+        for each in session.run.narrowings
+        for name, tool in session.tools.items()
         if tool.contract or tool.built_in == BUILT_IN_SUB_AGENT
     )
-    return bool(narrowings) and not all(matches(n, each.names) for n in own for each in narrowings)
 
 
 def _within_allowance(pinned: pb.AgentPinned, started: pb.RunStarted) -> pb.AgentPinned:

@@ -13,7 +13,8 @@ from typing import Any
 import toolrail
 from toolrail.agents import Agent
 from toolrail.errors import DefinitionError
-from toolrail.tools import Namespace, Tool
+from toolrail.namespaces import Namespace
+from toolrail.tools import Tool
 from toolrail.v1 import catalog_pb2
 from toolrail_worker.runner.outputs import Output
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from toolrail.checks import Approval
 from toolrail.context import Context
 from toolrail.errors import ToolError
 from toolrail.memory import OVERFILLED, overfills
 from toolrail.payloads import is_storable, storable, to_json
 from toolrail.signatures import describe_faults
-from toolrail.tools import Approval
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Finished, Job
 from toolrail_worker.outcomes import set_times
