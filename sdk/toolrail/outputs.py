@@ -1,6 +1,7 @@
 """A tool's declared output, as the JSON Schema of what `to_json` makes of its results."""
 
 import enum
+import json
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from toolrail.signatures import ToolSchema, return_hint
 
 # JSON Schema reads these more narrowly than Python does: its `\w` is ASCII, and keys are strings.
 _READ_DIFFERENTLY = ("pattern", "patternProperties", "propertyNames", "multipleOf", "uniqueItems")
+_BOUNDS = ("minLength", "maxLength", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _NOT_RULES = ("title", "default", "discriminator")
 
 
@@ -55,6 +57,8 @@ def _loosen(schema: Schema) -> None:
         schema.pop("maxLength", None)
     if "properties" in schema:  # a subclass may have more fields
         schema.pop("additionalProperties", None)
+    if schema.get("type") in ("integer", "number") and "enum" not in schema:  # a bool is an int
+        schema["type"] = [schema["type"], "boolean"]
     if "oneOf" in schema:
         schema["anyOf"] = schema.pop("oneOf")
 
@@ -86,9 +90,16 @@ class _ResultSchema(ToolSchema):
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
         generated = self.generate_inner(schema["schema"])
-        if schema.get("default", ...) is None and schema["schema"]["type"] != "nullable":
-            return {"anyOf": [generated, {"type": "null"}]}  # as in `note: str = None`
-        return generated
+        if "default" not in schema:
+            return generated
+        try:  # a default is not validated, as in `note: str = None`
+            return {"anyOf": [generated, {"const": json.loads(to_json(schema["default"]))}]}
+        except ValueError:
+            return generated
+
+    def function_after_schema(self, schema: Any) -> JsonSchemaValue:
+        generated = super().function_after_schema(schema)  # its bounds hold before the function
+        return {keyword: value for keyword, value in generated.items() if keyword not in _BOUNDS}
 
     def enum_schema(self, schema: Any) -> JsonSchemaValue:
         is_flag = issubclass(schema["cls"], enum.Flag)  # its members combine

@@ -7,6 +7,7 @@ from toolrail.v1.catalog_pb2 import BUILT_IN_SEARCH_TOOLS
 from toolrail_coordinator.core import built_ins, results
 from toolrail_coordinator.core.budget import Budget
 from toolrail_coordinator.core.catalog import Catalog, CatalogError
+from toolrail_coordinator.core.pinning import rearranged
 from toolrail_coordinator.core.replies import ModelError
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.toolbox import Toolbox, is_too_wide
@@ -26,18 +27,17 @@ class InView:
     def pin(self) -> None:
         """A run keeps the agent and tools that it started with, while they have workers."""
         session, catalog = self._log.session, self._catalog()
-        may_stay = session.pinned and not is_too_wide(session)
-        if session.pinned and may_stay and session.run.replies:
-            tools = [*session.tools.values(), session.pinned.output_validator]
-            if not any(catalog.is_superseded(tool) for tool in tools if tool.contract):
-                return
+        is_wide, is_under_way = is_too_wide(session), session.run.replies or session.run.step_began
+        keeps = bool(is_under_way) and not self._has_lost_a_contract(catalog)
+        if keeps and not is_wide:
+            return
         try:
             pinned = catalog.toolbox(session.run.started.agent).pin(session)
         except CatalogError as error:
-            if may_stay:
+            if session.pinned and not is_wide:
                 return
             raise ModelError(str(error), transient=True) from error
-        self._show(pinned)
+        self._show(rearranged(session.pinned, pinned) if keeps else pinned)
 
     def thin_out(self, budget: Budget) -> None:
         """Tools that can be searched for must leave the conversation room."""
@@ -46,7 +46,7 @@ class InView:
             return
         can_search = any(tool.built_in == BUILT_IN_SEARCH_TOOLS for tool in session.tools.values())
         if can_search and (toolbox := self._toolbox()):
-            self._show(toolbox.pin(session, _THINNED * budget.prompt))
+            self._show(rearranged(session.pinned, toolbox.pin(session, _THINNED * budget.prompt)))
 
     def name_for_reader(self) -> str:
         toolbox = self._toolbox()
@@ -66,6 +66,11 @@ class InView:
         self.add(found := toolbox.search(self._log.session, call) if toolbox else [])
         result = f"You can now call: {', '.join(found)}." if found else "No tool matches."
         self._log.append(results.settle(call, pb.Outcome(ending=pb.ENDING_RETURNED, result=result)))
+
+    def _has_lost_a_contract(self, catalog: Catalog) -> bool:
+        pinned = self._log.session.pinned or pb.AgentPinned()
+        tools = [*pinned.tools, pinned.output_validator]
+        return any(catalog.is_superseded(tool) for tool in tools if tool.contract)
 
     def _show(self, pinned: pb.AgentPinned) -> None:
         if pinned != self._log.session.pinned:

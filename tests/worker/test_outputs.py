@@ -135,6 +135,10 @@ class Quirky(BaseModel):
     step: Annotated[float, Field(multiple_of=0.1)] = 0.1 + 0.2
     hidden: int | SkipJsonSchema[None] = Field(default_factory=lambda: None)
     most: float = Field(float("inf"), exclude=True)
+    unset: int = Field(0, gt=0)
+    coded: Annotated[
+        str, Field(max_length=1, validate_default=True), pydantic.AfterValidator("id-{}".format)
+    ] = "7"
     sometimes: int = Field(exclude_if=lambda number: not number)
 
     @pydantic.field_serializer("at")
@@ -215,6 +219,7 @@ HONEST = [
     (dict[Level, int], {Level.LOW: 1}),
     (dict[Literal[1, 2], int], {1: 1}),
     (dict[date, Decimal], {DAY: Decimal(1)}),
+    (dict[str, int], {"ok": True}),
     (dict[tuple[int, int], bool], {(1, 2): True}),
     (Mapping[uuid.UUID, int], {uuid.UUID(int=1): 1}),
     (Counter[str], Counter("aab")),
@@ -247,16 +252,20 @@ def test_a_value_of_the_hinted_type_passes(hint, value):
 @pytest.mark.parametrize(
     ("hint", "value", "faults"),
     [
-        (int, "hunter2", 'the value is not of type "integer"'),
-        (int, 1.5, 'the value is not of type "integer"'),
+        (int, "hunter2", 'the value is not of types "boolean", "integer"'),
+        (int, 1.5, 'the value is not of types "boolean", "integer"'),
         (str, {"password": "hunter2"}, 'the value is not of type "string"'),
         (str, None, 'the value is not of type "string"'),
         (None, "hunter2", 'the value is not of type "null"'),
         (Annotated[str, Field(max_length=2)], "123", "the value is longer than 2 characters"),
         (Color, "hunter2", 'the value is not one of "red"'),
         (Annotated[int, Field(ge=0)], -1, "the value is less than the minimum of 0"),
-        (dict[str, int], {"a": "hunter2\ud800"}, 'a: the value is not of type "integer"'),
-        (Sequence[int], [1, "hunter2"], '1: the value is not of type "integer"'),
+        (
+            dict[str, int],
+            {"a": "hunter2\ud800"},
+            'a: the value is not of types "boolean", "integer"',
+        ),
+        (Sequence[int], [1, "hunter2"], '1: the value is not of types "boolean", "integer"'),
         (Line, '{"sku": "hunter2"}', '"price" is a required property'),
         (Line | None, Line(["hunter2"], Decimal(1)), 'sku: the value is not of type "string"'),
         (Order, {"order_id": "hunter2", "lineCount": 0}, '"orderId" is a required property'),

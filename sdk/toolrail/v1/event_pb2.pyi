@@ -1589,7 +1589,7 @@ class ChildReported(google.protobuf.message.Message):
 
     @property
     def unknown_writes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
-        """Once it has ended: hashes of the writes of unknown outcome that it knows of."""
+        """Once it has ended: hashes of its own and its children's writes of unknown outcome."""
 
     def __init__(
         self,

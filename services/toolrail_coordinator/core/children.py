@@ -59,7 +59,8 @@ def report(session: Session) -> pb.Event:
         reported.outcome.CopyFrom(_outcome(session, run))
         reported.calls = min(run.calls_used, run.started.parent.allowance.calls)
         reported.usage.CopyFrom(run.usage)
-        reported.unknown_writes.extend(_unknown_writes(session))
+        inherited = run.started.parent.unknown_writes  # the parent may since have resolved these
+        reported.unknown_writes.extend(e for e in _unknown_writes(session) if e not in inherited)
     return pb.Event(child_reported=reported)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from toolrail.payloads import storable
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core.decoding.values import write
+from toolrail_coordinator.core.decoding.values import write_document
 from toolrail_coordinator.core.messages import text_of
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.sources import SourceError, locate
@@ -40,7 +40,7 @@ def _text(session: Session, name: str) -> str:
     source = locate(name, _earlier_calls(session), memory={})
     if not source.path:
         return source.text
-    return value if isinstance(value := source.value(), str) else write(value)
+    return value if isinstance(value := source.value(), str) else write_document(value)
 
 
 def _earlier_calls(session: Session) -> list[Call]:

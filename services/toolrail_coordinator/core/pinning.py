@@ -33,6 +33,21 @@ def show_tools(tools: Sequence[Tool]) -> AgentPinned:
     return pinned
 
 
+def rearranged(old: AgentPinned | None, new: AgentPinned) -> AgentPinned:
+    """The new choice of tools, with the agent and each tool that stays as the run has had them."""
+    assert old
+    had = {tool.name: tool for tool in old.tools}
+    pinned = AgentPinned()
+    pinned.CopyFrom(old)
+    pinned.ClearField("tools")
+    pinned.ClearField("grammar_schemas")
+    for tool in new.tools:
+        pinned.tools.append(had.get(tool.name, tool))
+        if loosened := (old if tool.name in had else new).grammar_schemas.get(tool.name):
+            pinned.grammar_schemas[tool.name] = loosened
+    return pinned
+
+
 def _instructions(agent: Agent) -> str:
     parts = [agent.instructions]
     if agent.advice and agent.tools and agent.tool_choice != "none":

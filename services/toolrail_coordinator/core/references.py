@@ -11,10 +11,11 @@ from typing import Any
 
 from jsonschema_rs import ValidationErrorKind as Kind
 
-from toolrail.payloads import storable, to_json
+from toolrail.payloads import to_json
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import Tool
-from toolrail_coordinator.core.decoding.values import fraction, write
+from toolrail_coordinator.core.decoding.values import fraction, write, write_document
+from toolrail_coordinator.core.messages import digest_of
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.schemas import compile_schema
 from toolrail_coordinator.core.sources import Source, SourceError, locate
@@ -66,26 +67,29 @@ def resolve(
             raise SourceError(f"{name}: {source.name} is a failure, not a value.")
         reference = call.references.add(parameter=name, source=written)
         values[name], reference.as_text = _choose_reading(tool, arguments | values, name, source)
-        is_small = source.path or len(source.text) <= LOGGED_CHARACTERS
-        if is_small and len(text := _spell(source, reference)) <= LOGGED_CHARACTERS:
+        text = write_document(values[name]) if source.path else _spell(source, reference)
+        if len(text) <= LOGGED_CHARACTERS:
             reference.value = text
     if values and (rule := _broken_rule(tool, arguments | values, None)):
         raise SourceError(f"The arguments break the schema at {rule}.")
     return values
 
 
-def arguments_of(session: Session, call: Call) -> str:
-    """What the tool gets."""
+def arguments_of(session: Session, call: Call, *, hashed: bool = False) -> str:
+    """What the tool gets. If `hashed`, a hash stands for each value too large to be logged."""
     if not call.made.references:
         return call.made.arguments
-    members = {
-        name: write(value)
-        for name, value in json.loads(call.made.arguments, parse_float=fraction).items()
-    }
+    written = json.loads(call.made.arguments, parse_float=fraction)
+    members = {name: write(value) for name, value in written.items()}
     for each in call.made.references:
-        members[each.parameter] = each.value or _spell(
-            locate(each.source, session.calls, call.memory), each
-        )
+        if not (text := each.value):
+            source = locate(each.source, session.calls, call.memory)
+            text = (
+                to_json([digest_of(source.text).hex(), source.path])
+                if hashed
+                else _spell(source, each)
+            )
+        members[each.parameter] = text
     return f"{{{','.join(f'{to_json(name)}:{text}' for name, text in members.items())}}}"
 
 
@@ -127,5 +131,5 @@ def _broken_rule(tool: Tool, arguments: dict[str, Any], name: str | None) -> str
 
 def _spell(source: Source, reference: pb.Reference) -> str:
     if source.path:
-        return storable(write(source.value()))
+        return write_document(source.value())
     return to_json(source.text) if reference.as_text else source.text

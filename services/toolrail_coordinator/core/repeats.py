@@ -17,7 +17,9 @@ def identity(session: Session, call: Call) -> bytes:
     made = call.made
     if made.HasField("refusal"):  # its tool may not exist, nor its arguments be readable
         return digest_of(f"{made.name} {made.raw_arguments or made.arguments}")
-    return digest_of(storable(f"{made.name} {essence(call.tool, arguments_of(session, call))}"))
+    return digest_of(
+        storable(f"{made.name} {essence(call.tool, arguments_of(session, call, hashed=True))}")
+    )
 
 
 def writes_in_doubt(session: Session) -> list[Call]:

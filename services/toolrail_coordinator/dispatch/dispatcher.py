@@ -167,8 +167,9 @@ class Dispatcher:
                 flight.changed.set()
 
     def _hear_of_large_outcome(self, flight: Flight, news: wire.Progress) -> None:
-        # The tool has ended, so however long its outcome takes, it is neither waiting nor overdue.
-        flight.uses_staging, flight.may_have_started, flight.running_beats = True, True, 0
+        if not flight.is_staging_outcome:  # it gets as long again as the tool had
+            flight.running_beats = 0
+        flight.uses_staging = flight.may_have_started = flight.is_staging_outcome = True
         worker = flight.worker
         if news.ticket:
             self._collect(flight.tenant, worker, news, partial(self._hear, flight, worker, news))

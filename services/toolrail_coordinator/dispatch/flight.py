@@ -31,6 +31,7 @@ class Flight:
     """The answer to its latest ask, until one is chosen."""
     go_ahead: GoAhead | None = None
     may_have_started: bool = False
+    is_staging_outcome: bool = False
     is_stopping: bool = False
     outcome: Outcome | None = None
     is_closed: bool = False

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import count
 
 from toolrail.payloads import chunks
 from toolrail.v1.transport_pb2 import Attempt, Progress
@@ -10,7 +11,7 @@ from toolrail_coordinator.dispatch.flight import Flight
 from toolrail_coordinator.store.database import StoreError
 from toolrail_coordinator.store.staging import NotStagedError, Staging
 
-_RETRY_SECONDS = 0.2
+_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 5
 _AT_ONCE = 4
 """Requests share these connections to Postgres, and must find some free."""
 
@@ -72,12 +73,12 @@ class Transfers:
 
     async def _persist(self, token: bytes, transfer: Callable[[], Awaitable[None]]) -> None:
         try:
-            while True:
+            for failures in count(1):
                 try:
                     async with self._turns:
                         return await transfer()
                 except StoreError:
-                    await asyncio.sleep(_RETRY_SECONDS)
+                    await asyncio.sleep(min(_RETRY_SECONDS * failures, _LONGEST_RETRY_SECONDS))
         finally:
             if self._tasks.get(token) is asyncio.current_task():
                 del self._tasks[token]

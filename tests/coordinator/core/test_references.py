@@ -122,6 +122,14 @@ def test_the_model_can_select_and_search_results_and_not_memory(arguments, words
     assert words in outcome.result + outcome.cause
 
 
+def test_a_large_part_is_exact_and_is_compared_by_its_hash():
+    rows = ",".join(f'{{"n":{n}.10,"s":"é\\""}}' for n in range(2000))
+    log = session_with({}, f'{{"rows":[{rows}]}}')
+    call = use(log, "r1/rows")
+    assert arguments_of(log.session, call) == f'{{"x":[{rows}]}}'
+    assert len(arguments_of(log.session, call, hashed=True)) < 100
+
+
 @seeded
 @given(st.text("rmemory/~01a.", max_size=12) | st.text(), st.text())
 def test_no_source_or_result_makes_a_reference_raise(source, result):

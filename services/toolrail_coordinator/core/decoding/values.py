@@ -18,6 +18,7 @@ MAX_DIGITS = 4300
 
 _SMALLEST_EXPONENT, _LARGEST_EXPONENT = -324, 308
 _EXACT = Context(prec=MAX_PREC)
+_MARK = "\ud800"
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -82,7 +83,7 @@ def read_document(text: str) -> Any:
     except RecursionError as error:
         raise ValueError("too deep") from error
     _check_depth(text, value)
-    if _ESCAPED_SURROGATE.search(text) and not is_storable(write(value)):
+    if _ESCAPED_SURROGATE.search(text) and not is_storable(_write_roughly(value)):
         raise ValueError("it holds half of a surrogate pair")
     return value
 
@@ -100,6 +101,14 @@ def write(value: Any, *, canonical: bool = False) -> str:
     return str(value) if isinstance(value, Decimal) else _write_scalar(value)
 
 
+def write_document(value: Any) -> str:
+    """`write`, at the speed of C, for what `read_document` gave.
+
+    The encoder cannot write a bare `Decimal`. Each goes between marks that no such value holds.
+    """
+    return _write_marked(value).replace(f'"{_MARK}', "").replace(f'{_MARK}"', "")
+
+
 def spelling(value: Any) -> str:
     """Equal for equal values, such as 7 and 7.0. Python's `==` will not do: to it, `true` is 1."""
     return write(value, canonical=True)
@@ -113,6 +122,10 @@ def join_surrogates(text: str) -> str:
 
 
 _write_scalar = json.JSONEncoder(ensure_ascii=False).encode
+_write_roughly = json.JSONEncoder(ensure_ascii=False, default=str).encode
+_write_marked = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), default=lambda number: f"{_MARK}{number}{_MARK}"
+).encode
 
 
 def _shortest(number: Decimal) -> str:
