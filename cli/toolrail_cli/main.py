@@ -5,7 +5,7 @@ import sys
 import typer
 
 from toolrail.errors import ToolrailError
-from toolrail_cli.commands import calls, lint, models, private, services, sessions
+from toolrail_cli.commands import archives, calls, lint, models, private, services, sessions
 
 
 def _group(description: str) -> typer.Typer:
@@ -28,6 +28,7 @@ for _command in (
     services.worker,
     services.migrate,
     sessions.replay,
+    archives.fork,
 ):
     app.command()(_command)
 
@@ -36,11 +37,13 @@ _models.callback(invoke_without_command=True)(models.models)
 _models.command()(models.scale)
 app.add_typer(_models, name="models", no_args_is_help=False)
 
-_sessions = _group("Read and cancel sessions.")
+_sessions = _group("Read, cancel, export and import sessions.")
 _sessions.command("list")(sessions.list_sessions)
 _sessions.command()(sessions.show)
 _sessions.command()(sessions.memory)
 _sessions.command()(sessions.cancel)
+_sessions.command()(archives.export)
+_sessions.command("import")(archives.import_)
 app.add_typer(_sessions, name="sessions")
 
 _calls = _group("Find failed calls, read results, and settle calls that need a person.")

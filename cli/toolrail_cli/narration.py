@@ -138,6 +138,8 @@ def _remark(event: pb.Event) -> str | None:
             return f"From here on the model sees a summary in place of {count} messages."
         case "answer_checked" if event.answer_checked.failure:
             return f"The answer could not be checked. {event.answer_checked.failure}"
+        case "forked":
+            return f"Forked here from session {event.forked.session_id}."
         case "guard_fired":
             return f"{event.guard_fired.reason} The model gets one last reply."
     return None

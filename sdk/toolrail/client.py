@@ -3,11 +3,12 @@
 import json
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import Any, Self, TypedDict, Unpack, cast
+from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 from toolrail.abridged import read_into, restore_calls, restore_events, restore_runs
 from toolrail.connection import Connection
-from toolrail.requesting import check_text, start_request
+from toolrail.errors import RequestError
+from toolrail.requesting import check_text, fork_request, import_requests, start_request
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, ApprovalDecided, CallResolved, Event
 from toolrail.views import Call, Run, RunStatus, Session
@@ -223,6 +224,51 @@ class AsyncClient:
         request = api.ReplaySessionRequest(session_id=session_id)
         response = await self._connection.call("ReplaySession", request)
         return cast(api.ReplaySessionResponse, response)
+
+    async def get_request(self, session_id: str, step: int) -> dict[str, Any]:
+        """The request that the model got for a step, counted through the session from 1."""
+        request = api.GetRequestRequest(session_id=session_id, step=step)
+        return cast(
+            dict[str, Any], json.loads(await self._connection.download("GetRequest", request))
+        )
+
+    async def fork(
+        self,
+        session_id: str,
+        *,
+        at: int,
+        input: str = "",
+        result: tuple[int, str] | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Run:
+        """Go on from a step in a new, live session, and return as soon as that is committed.
+
+        Args:
+            session_id: The session to copy. It is left as it is.
+            at: How many of its steps to keep.
+            input: New input. It replaces any that has had no reply by then.
+            result: The number of a call of the last step kept, and what it gives instead.
+            context: Values for the fork's tools. It inherits none.
+        """
+        request = fork_request(session_id, at, input, result, context)
+        return await self.get_run((await self._connection.call("ForkSession", request)).session_id)
+
+    async def export_session(
+        self, session_id: str, *, format: Literal["toolrail", "openai"] = "toolrail"
+    ) -> bytes:
+        """JSON Lines: the whole log with its sub-agents', or one line with an OpenAI transcript."""
+        if format not in ("toolrail", "openai"):
+            raise RequestError("INVALID_ARGUMENT", '`format` must be "toolrail" or "openai".')
+        request = api.ExportSessionRequest(session_id=session_id, as_transcript=format == "openai")
+        return await self._connection.download("ExportSession", request)
+
+    async def import_sessions(self, data: bytes, *, agent: str = "imported") -> list[str]:
+        """Store the sessions of a file in either format, and give their ids. None of them runs.
+
+        `agent` is the one that may go on with transcripts.
+        """
+        parts = import_requests(data, agent)
+        return list((await self._connection.call("ImportSessions", parts)).session_ids)
 
     async def _start(
         self, agent: str, input: str, **options: Unpack[StartOptions]

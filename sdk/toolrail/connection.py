@@ -95,6 +95,18 @@ class Connection:
             finally:
                 call.cancel()
 
+    async def download(self, method: str, request: Any) -> bytes:
+        """The chunks of a stream, which starts again if it breaks."""
+        parts: list[bytes] = []
+
+        def from_the_start() -> Any:
+            parts.clear()
+            return request
+
+        async for response in self.stream(method, from_the_start):
+            parts.append(response.chunk)
+        return b"".join(parts)
+
     def _method(self, name: str) -> Any:
         address = self._addresses[self._turn % len(self._addresses)]
         if address not in self._channels:

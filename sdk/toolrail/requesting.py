@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolrail.errors import RequestError
-from toolrail.payloads import is_storable, to_json
-from toolrail.v1.coordinator_pb2 import StartRunRequest
+from toolrail.payloads import chunks, is_storable, to_json
+from toolrail.v1.coordinator_pb2 import ForkSessionRequest, ImportSessionsRequest, StartRunRequest
 from toolrail.v1.event_pb2 import ToolNames
 
 
@@ -28,7 +28,7 @@ def start_request(
         input=input,
         session_id=session_id,
         user=user,
-        context=_json("The context", dict(context)) if context else None,
+        context=_context(context),
         memory=None if memory is None else _seed(memory),
         tools=None if tools is None else _tool_names(tools),
         request_id=request_id or uuid.uuid4().hex,
@@ -36,9 +36,41 @@ def start_request(
     )
 
 
+def fork_request(
+    session_id: str,
+    at: int,
+    input: str,
+    result: tuple[int, str] | None,
+    context: Mapping[str, Any] | None,
+) -> ForkSessionRequest:
+    call, text = result or (0, None)
+    check_text(input=input, result=text or "")
+    return ForkSessionRequest(
+        session_id=session_id,
+        at=at,
+        input=input,
+        call=call,
+        result=text,
+        context=_context(context),
+        request_id=uuid.uuid4().hex,
+    )
+
+
+def import_requests(data: bytes, agent: str) -> list[ImportSessionsRequest]:
+    check_text(agent=agent)
+    if not isinstance(data, bytes):
+        raise _invalid(f"`data` must be the file's bytes, not {type(data).__name__}.")
+    first = ImportSessionsRequest(agent=agent, request_id=uuid.uuid4().hex)
+    return [first, *(ImportSessionsRequest(chunk=each) for each in chunks(data))]
+
+
 def check_text(**fields: object) -> None:
     for name, value in fields.items():
         _text(f"`{name}`", value)
+
+
+def _context(context: Mapping[str, Any] | None) -> str | None:
+    return _json("The context", dict(context)) if context else None
 
 
 def _seed(memory: Mapping[str, Any]) -> dict[str, str]:

@@ -36,7 +36,7 @@ class Attempts:
     @property
     def context(self) -> str | None:
         """An earlier run's context may still be at hand, and is not this run's."""
-        return self._latest_context if self._log.session.run.has_context else ""
+        return self._latest_context if self._log.session.run.context_names else ""
 
     def replace_context(self, context: str | None) -> None:
         self._latest_context = context

@@ -27,8 +27,8 @@ class InView:
     def pin(self) -> None:
         """A run keeps the agent and tools that it started with, while they have workers."""
         session, catalog = self._log.session, self._catalog()
-        is_wide, is_under_way = is_too_wide(session), session.run.replies or session.run.step_began
-        keeps = bool(is_under_way) and not self._has_lost_a_contract(catalog)
+        is_wide = is_too_wide(session)
+        keeps = session.run.is_under_way and not self._has_lost_a_contract(catalog)
         if keeps and not is_wide:
             return
         try:

@@ -19,6 +19,8 @@ from toolrail_coordinator.core.state import DamagedLogError, Session, fold
 from toolrail_coordinator.driver import Driver
 from toolrail_coordinator.observing import spans
 from toolrail_coordinator.parts import Parts
+from toolrail_coordinator.store import copies
+from toolrail_coordinator.store.copies import Batch
 from toolrail_coordinator.store.database import Row, StoreError
 from toolrail_coordinator.store.leases import LEASE_SECONDS, Lease, Leases, Start
 from toolrail_coordinator.store.log import LeaseLostError, Log
@@ -75,6 +77,11 @@ class Owner:
             driver = Driver(self._parts, self, log, context)
         self._take(lease, driver)
         return True
+
+    async def start_copy(self, batch: Batch) -> None:
+        """Commit a fork and drive it, unless it is a repeat."""
+        if await copies.insert(self._parts.database, batch, self._me):
+            self._take(Lease(batch.tenant, batch.copies[0].session.id, fence=1))
 
     async def post(self, tenant: str, session_id: str, command: pb.Event) -> int:
         """Commit a command to a session's inbox, wake its owner, and return its place there."""

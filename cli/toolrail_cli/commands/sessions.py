@@ -119,6 +119,10 @@ def cancel(
 
 def replay(
     session_id: options.SessionId,
+    step: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**31, help="Print this step's request to the model instead."),
+    ] = None,
     address: options.Address = None,
     data_dir: options.DataDir = None,
     json: options.Json = False,
@@ -128,6 +132,9 @@ def replay(
     from toolrail_cli.connecting import ask
     from toolrail_cli.terminal import inert, out, print_json
 
+    if step:
+        print_json(ask(address, data_dir, lambda client: client.get_request(session_id, step)))
+        return
     report = ask(address, data_dir, lambda client: client.replay(session_id))
     if json:
         print_json(documents.message(report) | {"exact": not report.divergence})

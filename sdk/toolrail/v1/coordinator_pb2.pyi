@@ -814,6 +814,194 @@ class ReplaySessionResponse(google.protobuf.message.Message):
 global___ReplaySessionResponse = ReplaySessionResponse
 
 @typing.final
+class GetRequestRequest(google.protobuf.message.Message):
+    """Gets the request that a step's reply answered."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session's id."""
+    step: builtins.int
+    """The step's place in the session, from 1."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        step: builtins.int | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session_id", b"session_id", "step", b"step"]) -> None: ...
+
+global___GetRequestRequest = GetRequestRequest
+
+@typing.final
+class GetRequestResponse(google.protobuf.message.Message):
+    """Part of the request."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: builtins.int
+    chunk: builtins.bytes
+    """The next bytes of its JSON."""
+    def __init__(
+        self,
+        *,
+        chunk: builtins.bytes | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk"]) -> None: ...
+
+global___GetRequestResponse = GetRequestResponse
+
+@typing.final
+class ForkSessionRequest(google.protobuf.message.Message):
+    """Forks a session."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    AT_FIELD_NUMBER: builtins.int
+    INPUT_FIELD_NUMBER: builtins.int
+    CALL_FIELD_NUMBER: builtins.int
+    RESULT_FIELD_NUMBER: builtins.int
+    CONTEXT_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session's id."""
+    at: builtins.int
+    """How many of its steps to keep."""
+    input: builtins.str
+    """New input, if any. It replaces input that has had no reply by then."""
+    call: builtins.int
+    """A call of the last step kept."""
+    result: builtins.str
+    """What that call gives instead."""
+    context: builtins.str
+    """Values for the fork's tools, as a JSON object. It inherits none."""
+    request_id: builtins.str
+    """An id of the client's choosing. A repeat returns the first fork."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        at: builtins.int | None = ...,
+        input: builtins.str | None = ...,
+        call: builtins.int | None = ...,
+        result: builtins.str | None = ...,
+        context: builtins.str | None = ...,
+        request_id: builtins.str | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_result", b"_result", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_result", b"_result", "at", b"at", "call", b"call", "context", b"context", "input", b"input", "request_id", b"request_id", "result", b"result", "session_id", b"session_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_result", b"_result"]) -> typing.Literal["result"] | None: ...
+
+global___ForkSessionRequest = ForkSessionRequest
+
+@typing.final
+class ForkSessionResponse(google.protobuf.message.Message):
+    """The fork is committed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The new session's id."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session_id", b"session_id"]) -> None: ...
+
+global___ForkSessionResponse = ForkSessionResponse
+
+@typing.final
+class ExportSessionRequest(google.protobuf.message.Message):
+    """Exports a session."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    AS_TRANSCRIPT_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session's id."""
+    as_transcript: builtins.bool
+    """Whether to give an OpenAI transcript, and not the whole log with its sub-agents'."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        as_transcript: builtins.bool | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["as_transcript", b"as_transcript", "session_id", b"session_id"]) -> None: ...
+
+global___ExportSessionRequest = ExportSessionRequest
+
+@typing.final
+class ExportSessionResponse(google.protobuf.message.Message):
+    """Part of the file."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: builtins.int
+    chunk: builtins.bytes
+    """Its next bytes."""
+    def __init__(
+        self,
+        *,
+        chunk: builtins.bytes | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk"]) -> None: ...
+
+global___ExportSessionResponse = ExportSessionResponse
+
+@typing.final
+class ImportSessionsRequest(google.protobuf.message.Message):
+    """Part of a file to import. The other fields are read from the first part."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: builtins.int
+    AGENT_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    chunk: builtins.bytes
+    """Its next bytes."""
+    agent: builtins.str
+    """For transcripts: the agent that may go on with them."""
+    request_id: builtins.str
+    """An id of the client's choosing. A repeat imports nothing more."""
+    def __init__(
+        self,
+        *,
+        chunk: builtins.bytes | None = ...,
+        agent: builtins.str | None = ...,
+        request_id: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "chunk", b"chunk", "request_id", b"request_id"]) -> None: ...
+
+global___ImportSessionsRequest = ImportSessionsRequest
+
+@typing.final
+class ImportSessionsResponse(google.protobuf.message.Message):
+    """The sessions are committed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_IDS_FIELD_NUMBER: builtins.int
+    @property
+    def session_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """In the file's order."""
+
+    def __init__(
+        self,
+        *,
+        session_ids: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session_ids", b"session_ids"]) -> None: ...
+
+global___ImportSessionsResponse = ImportSessionsResponse
+
+@typing.final
 class ListFailedCallsRequest(google.protobuf.message.Message):
     """Lists failed calls."""
 

@@ -85,6 +85,26 @@ class CoordinatorServiceStub(object):
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionResponse.FromString,
                 _registered_method=True)
+        self.GetRequest = channel.unary_stream(
+                '/toolrail.v1.CoordinatorService/GetRequest',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetRequestRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetRequestResponse.FromString,
+                _registered_method=True)
+        self.ForkSession = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/ForkSession',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ForkSessionRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ForkSessionResponse.FromString,
+                _registered_method=True)
+        self.ExportSession = channel.unary_stream(
+                '/toolrail.v1.CoordinatorService/ExportSession',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ExportSessionRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ExportSessionResponse.FromString,
+                _registered_method=True)
+        self.ImportSessions = channel.stream_unary(
+                '/toolrail.v1.CoordinatorService/ImportSessions',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsResponse.FromString,
+                _registered_method=True)
         self.ListFailedCalls = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/ListFailedCalls',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ListFailedCallsRequest.SerializeToString,
@@ -196,6 +216,34 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetRequest(self, request, context):
+        """Streams the body of a step's request to the model, rebuilt from the log and checked.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForkSession(self, request, context):
+        """Starts a new live session from a step of another.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportSession(self, request, context):
+        """Streams a session as a file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportSessions(self, request_iterator, context):
+        """Stores all the sessions in a file, or none. None of them runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListFailedCalls(self, request, context):
         """Lists the calls that failed, newest session first.
         """
@@ -297,6 +345,26 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.ReplaySession,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionResponse.SerializeToString,
+            ),
+            'GetRequest': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetRequest,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetRequestRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetRequestResponse.SerializeToString,
+            ),
+            'ForkSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForkSession,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ForkSessionRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ForkSessionResponse.SerializeToString,
+            ),
+            'ExportSession': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportSession,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ExportSessionRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ExportSessionResponse.SerializeToString,
+            ),
+            'ImportSessions': grpc.stream_unary_rpc_method_handler(
+                    servicer.ImportSessions,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsResponse.SerializeToString,
             ),
             'ListFailedCalls': grpc.unary_unary_rpc_method_handler(
                     servicer.ListFailedCalls,
@@ -605,6 +673,114 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/ReplaySession',
             toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRequest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/GetRequest',
+            toolrail_dot_v1_dot_coordinator__pb2.GetRequestRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.GetRequestResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForkSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/ForkSession',
+            toolrail_dot_v1_dot_coordinator__pb2.ForkSessionRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.ForkSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/ExportSession',
+            toolrail_dot_v1_dot_coordinator__pb2.ExportSessionRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.ExportSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportSessions(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/toolrail.v1.CoordinatorService/ImportSessions',
+            toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -85,6 +85,30 @@ class CoordinatorServiceStub:
     ]
     """Rebuilds a session's prompts and answers from its log, and checks them against its hashes."""
 
+    GetRequest: grpc.UnaryStreamMultiCallable[
+        toolrail.v1.coordinator_pb2.GetRequestRequest,
+        toolrail.v1.coordinator_pb2.GetRequestResponse,
+    ]
+    """Streams the body of a step's request to the model, rebuilt from the log and checked."""
+
+    ForkSession: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.ForkSessionRequest,
+        toolrail.v1.coordinator_pb2.ForkSessionResponse,
+    ]
+    """Starts a new live session from a step of another."""
+
+    ExportSession: grpc.UnaryStreamMultiCallable[
+        toolrail.v1.coordinator_pb2.ExportSessionRequest,
+        toolrail.v1.coordinator_pb2.ExportSessionResponse,
+    ]
+    """Streams a session as a file."""
+
+    ImportSessions: grpc.StreamUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.ImportSessionsRequest,
+        toolrail.v1.coordinator_pb2.ImportSessionsResponse,
+    ]
+    """Stores all the sessions in a file, or none. None of them runs."""
+
     ListFailedCalls: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.ListFailedCallsRequest,
         toolrail.v1.coordinator_pb2.ListFailedCallsResponse,
@@ -189,6 +213,30 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.ReplaySessionResponse,
     ]
     """Rebuilds a session's prompts and answers from its log, and checks them against its hashes."""
+
+    GetRequest: grpc.aio.UnaryStreamMultiCallable[
+        toolrail.v1.coordinator_pb2.GetRequestRequest,
+        toolrail.v1.coordinator_pb2.GetRequestResponse,
+    ]
+    """Streams the body of a step's request to the model, rebuilt from the log and checked."""
+
+    ForkSession: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.ForkSessionRequest,
+        toolrail.v1.coordinator_pb2.ForkSessionResponse,
+    ]
+    """Starts a new live session from a step of another."""
+
+    ExportSession: grpc.aio.UnaryStreamMultiCallable[
+        toolrail.v1.coordinator_pb2.ExportSessionRequest,
+        toolrail.v1.coordinator_pb2.ExportSessionResponse,
+    ]
+    """Streams a session as a file."""
+
+    ImportSessions: grpc.aio.StreamUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.ImportSessionsRequest,
+        toolrail.v1.coordinator_pb2.ImportSessionsResponse,
+    ]
+    """Stores all the sessions in a file, or none. None of them runs."""
 
     ListFailedCalls: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.ListFailedCallsRequest,
@@ -314,6 +362,38 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.ReplaySessionResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.ReplaySessionResponse]]:
         """Rebuilds a session's prompts and answers from its log, and checks them against its hashes."""
+
+    @abc.abstractmethod
+    def GetRequest(
+        self,
+        request: toolrail.v1.coordinator_pb2.GetRequestRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolrail.v1.coordinator_pb2.GetRequestResponse], collections.abc.AsyncIterator[toolrail.v1.coordinator_pb2.GetRequestResponse]]:
+        """Streams the body of a step's request to the model, rebuilt from the log and checked."""
+
+    @abc.abstractmethod
+    def ForkSession(
+        self,
+        request: toolrail.v1.coordinator_pb2.ForkSessionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.coordinator_pb2.ForkSessionResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.ForkSessionResponse]]:
+        """Starts a new live session from a step of another."""
+
+    @abc.abstractmethod
+    def ExportSession(
+        self,
+        request: toolrail.v1.coordinator_pb2.ExportSessionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolrail.v1.coordinator_pb2.ExportSessionResponse], collections.abc.AsyncIterator[toolrail.v1.coordinator_pb2.ExportSessionResponse]]:
+        """Streams a session as a file."""
+
+    @abc.abstractmethod
+    def ImportSessions(
+        self,
+        request_iterator: _MaybeAsyncIterator[toolrail.v1.coordinator_pb2.ImportSessionsRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.coordinator_pb2.ImportSessionsResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.ImportSessionsResponse]]:
+        """Stores all the sessions in a file, or none. None of them runs."""
 
     @abc.abstractmethod
     def ListFailedCalls(

@@ -166,8 +166,13 @@ class Event(google.protobuf.message.Message):
     HISTORY_SUMMARISED_FIELD_NUMBER: builtins.int
     ANSWER_CHECKED_FIELD_NUMBER: builtins.int
     CHILD_REPORTED_FIELD_NUMBER: builtins.int
+    FORKED_FIELD_NUMBER: builtins.int
+    IMPORTED_FIELD_NUMBER: builtins.int
+    ORIGINAL_FIELD_NUMBER: builtins.int
     number: builtins.int
     """Its place in the log, from 1 with no gaps. 0 marks a transient event, which is not stored."""
+    original: builtins.str
+    """If it was made from a transcript: how its message differed from ours, as JSON, for export."""
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the coordinator recorded it."""
@@ -292,6 +297,14 @@ class Event(google.protobuf.message.Message):
     def child_reported(self) -> global___ChildReported:
         """A child session's run changed its status."""
 
+    @property
+    def forked(self) -> global___Forked:
+        """The events before this were copied from another session."""
+
+    @property
+    def imported(self) -> global___Imported:
+        """The events before this were made from a transcript."""
+
     def __init__(
         self,
         *,
@@ -327,10 +340,13 @@ class Event(google.protobuf.message.Message):
         history_summarised: global___HistorySummarised | None = ...,
         answer_checked: global___AnswerChecked | None = ...,
         child_reported: global___ChildReported | None = ...,
+        forked: global___Forked | None = ...,
+        imported: global___Imported | None = ...,
+        original: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired", "tools_added", "results_clipped", "history_summarised", "answer_checked", "child_reported"] | None: ...
+    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "original", b"original", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired", "tools_added", "results_clipped", "history_summarised", "answer_checked", "child_reported", "forked", "imported"] | None: ...
 
 global___Event = Event
 
@@ -1638,6 +1654,46 @@ class PendingCall(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["call", b"call", "request", b"request", "session_id", b"session_id"]) -> None: ...
 
 global___PendingCall = PendingCall
+
+@typing.final
+class Forked(google.protobuf.message.Message):
+    """The events before this were copied from another session, but for any edit."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    AT_FIELD_NUMBER: builtins.int
+    CONTEXT_NAMES_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """That session's id."""
+    at: builtins.int
+    """How many of its steps were kept."""
+    @property
+    def context_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of the fork's own context values."""
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        at: builtins.int | None = ...,
+        context_names: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "context_names", b"context_names", "session_id", b"session_id"]) -> None: ...
+
+global___Forked = Forked
+
+@typing.final
+class Imported(google.protobuf.message.Message):
+    """The events before this were made from a transcript."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___Imported = Imported
 
 @typing.final
 class RunEnded(google.protobuf.message.Message):

@@ -4,6 +4,8 @@ import uuid
 
 from grpc import StatusCode
 
+from toolrail_coordinator.store.database import Row
+
 
 class RefusalError(Exception):
     def __init__(self, code: StatusCode, message: str) -> None:
@@ -28,6 +30,13 @@ def checked_session_id(text: str) -> str:
         return str(uuid.UUID(text))
     except ValueError:
         raise no_such_session(text) from None
+
+
+def check_not_frozen(row: Row) -> None:
+    """Going on with it could repeat what the original has done since."""
+    if row.is_frozen:
+        message = "The session was imported in the middle of a run, so it stays as it is. Fork it."
+        raise RefusalError(StatusCode.FAILED_PRECONDITION, message)
 
 
 def check_labels(**labels: str) -> None:

@@ -8,13 +8,14 @@ from grpc import StatusCode
 
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.api.forking import ForkingService
 from toolrail_coordinator.api.reading import find_call, find_run
 from toolrail_coordinator.api.refusals import (
     RefusalError,
     check_labels,
+    check_not_frozen,
     invalid,
 )
-from toolrail_coordinator.api.starting import StartingService
 from toolrail_coordinator.core import children
 from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.commands import is_news
@@ -25,7 +26,7 @@ from toolrail_coordinator.store.staging import NotStagedError
 _MAX_TOKEN_BYTES = 64
 
 
-class RunningService(StartingService):
+class RunningService(ForkingService):
     async def cancel_run(self, tenant: str, request: api.CancelRunRequest) -> api.CancelRunResponse:
         session = await self._load(tenant, request.session_id)
         run = find_run(session, request.run_id)
@@ -99,7 +100,8 @@ class RunningService(StartingService):
         """Have the session's owner append the command, and say whether that was worth asking."""
         if not is_news(session, command, time.time()):
             return False
-        place = await asyncio.shield(self._owner.post(tenant, session.id, command))
+        if not (place := await asyncio.shield(self._owner.post(tenant, session.id, command))):
+            check_not_frozen(await self._row(tenant, session.id))
         await self._until_read(tenant, session.id, place)
         if session.parent_id and not command.HasField("call_resolved"):
             # The child will report too, but a client that next waits on the parent must not be

@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from grpc import StatusCode
 
@@ -12,6 +14,7 @@ from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.api.refusals import (
     RefusalError,
     check_labels,
+    check_not_frozen,
     checked_session_id,
     invalid,
 )
@@ -49,7 +52,7 @@ class StartingService(WatchingService):
             await self._join(start, request)
         except RefusalError:
             # Whatever stands in the way now, a repeat is told of the run that it started.
-            earlier = await self._leases.earlier_start(tenant, start.request_id)
+            earlier = await self._reader.earlier_start(tenant, start.request_id)
             if earlier is None:
                 raise
             if earlier.digest != start.digest:
@@ -72,7 +75,7 @@ class StartingService(WatchingService):
             agent=request.agent,
             input=request.input,
             user=request.user,
-            context_names=_context_names(request.context),
+            context_names=context_names(request.context),
             traceparent=request_traceparent.get(),
             memory=request.memory,
             tools=request.tools if request.HasField("tools") else None,
@@ -88,16 +91,24 @@ class StartingService(WatchingService):
         )
 
     async def _start(self, start: Start, request: api.StartRunRequest) -> bool:
-        tenant, owner, catalogs = start.tenant, self._owner, self._parts.catalogs
+        async with self._admitted(start.tenant, request.agent, request.tools):
+            # Shielded, so that a run that is committed is driven even if its client has gone.
+            return await asyncio.shield(self._owner.start(start, request.context))
+
+    @asynccontextmanager
+    async def _admitted(
+        self, tenant: str, agent: str, tools: pb.ToolNames | None = None
+    ) -> AsyncIterator[None]:
+        owner, catalogs = self._owner, self._parts.catalogs
         if owner.is_draining:
             raise RefusalError(StatusCode.UNAVAILABLE, "The coordinator is shutting down.")
         try:
-            toolbox = await catalogs.toolbox(tenant, request.agent)
+            toolbox = await catalogs.toolbox(tenant, agent)
         except CatalogError as error:
-            is_known = catalogs.of(tenant).has_agent(request.agent)
+            is_known = catalogs.of(tenant).has_agent(agent)
             code = StatusCode.FAILED_PRECONDITION if is_known else StatusCode.NOT_FOUND
             raise RefusalError(code, str(error)) from error
-        _check_narrowing(toolbox, request.tools)
+        _check_narrowing(toolbox, tools or pb.ToolNames())
         if problem := self._parts.models.why_unusable(toolbox.agent):
             raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
         if not await owner.admission.admit(tenant):
@@ -107,8 +118,7 @@ class StartingService(WatchingService):
                 "Try again shortly, add coordinators, or raise TOOLRAIL_MAX_RUNS.",
             )
         try:
-            # Shielded, so that a run that is committed is driven even if its client has gone.
-            return await asyncio.shield(owner.start(start, request.context))
+            yield
         finally:
             owner.admission.leave(tenant)
 
@@ -118,6 +128,7 @@ class StartingService(WatchingService):
             if request.user not in ("", row.end_user):
                 message = "The session belongs to another user. Start a new one."
                 raise RefusalError(StatusCode.PERMISSION_DENIED, message)
+            check_not_frozen(row)
             if row.parent:
                 message = f"The session is a sub-agent's. Send input to its parent, {row.parent}."
                 raise RefusalError(StatusCode.FAILED_PRECONDITION, message)
@@ -158,7 +169,7 @@ def _digest(request: api.StartRunRequest) -> bytes:
     return digest.digest()[:16]
 
 
-def _context_names(context: str) -> list[str]:
+def context_names(context: str) -> list[str]:
     if len(context.encode()) > MAX_CONTEXT_BYTES:
         raise invalid("The context is larger than 1 MiB. Pass an id, and let the tool fetch it.")
     try:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
-from toolrail_coordinator.api.reading import MESSAGE_BYTES, ReadingService
+from toolrail_coordinator.api.archiving import ArchivingService
+from toolrail_coordinator.api.reading import MESSAGE_BYTES
 from toolrail_coordinator.api.refusals import checked_session_id
 from toolrail_coordinator.core.views import run_view
 from toolrail_coordinator.driver import Driver
@@ -52,7 +53,7 @@ class _Cursor:
         return [pb.Event(text_delta=delta)] if delta.text else []
 
 
-class WatchingService(ReadingService):
+class WatchingService(ArchivingService):
     def __init__(self, parts: Parts, owner: Owner) -> None:
         super().__init__(parts.database)
         self._signals = parts.signals
@@ -99,6 +100,8 @@ class WatchingService(ReadingService):
                             return api.GetRunResponse(run=view)
                 else:
                     row = await self._row(tenant, session_id)
+                    if row.is_frozen:
+                        return await super().get_run(tenant, request)
                     if row.status != RunStatus.RUNNING or request.run_id not in ("", row.run_id):
                         response = await super().get_run(tenant, request)
                         if response.run.status != pb.RUN_STATUS_RUNNING:
@@ -118,7 +121,8 @@ class WatchingService(ReadingService):
         row = await self._row(tenant, session_id)
         events = await self._events(tenant, row, cursor.after)
         batch = cursor.advance(events, self._signals.audiences[session_id].relayed)
-        return batch, row.status != RunStatus.RUNNING and cursor.after == row.head
+        is_at_rest = row.status != RunStatus.RUNNING or row.is_frozen
+        return batch, is_at_rest and cursor.after == row.head
 
     def _driver(self, tenant: str, session_id: str) -> Driver | None:
         driver = self._owner.driver(session_id)

@@ -12,4 +12,5 @@
 | run its calls             | `ordering`, `people`, `children`, `results`, `sameness`    |
 | end a run                 | `endings`, `typed_answer`, `guards`, `repeats`             |
 | answer clients            | `commands`, `views`, `replay`                              |
+| copy a session            | `archives`, `forks`                                        |
 """

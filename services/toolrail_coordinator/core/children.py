@@ -30,13 +30,12 @@ def allowance(session: Session) -> pb.Allowance:
 def first_event(session: Session, call: Call) -> pb.RunStarted:
     """A child's run has its session's id."""
     assert call.child
-    inputs = [session.run.started, *(each.input for each in session.run.joined)]
     return pb.RunStarted(
         run_id=call.child.child,
         agent=call.tool.name,
         input=json.loads(call.made.arguments)["task"],
         user=session.user,
-        context_names=next((e.context_names for e in reversed(inputs) if e.context_names), None),
+        context_names=session.run.context_names,
         parent=pb.Parent(
             session_id=session.id,
             call=call.number,

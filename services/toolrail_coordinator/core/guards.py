@@ -18,8 +18,8 @@ _LAST_REPLY = (
 
 
 def fire(session: Session, now: float) -> pb.Event | None:
-    """Asked between steps."""
-    if session.pinned and not session.run.guard:
+    """Asked between steps. Until a run's first request, the pinned limits may be another's."""
+    if session.run.is_under_way and not session.run.guard:
         for guard, reason in _reached(session, now):
             fired = pb.GuardFired(
                 guard=guard, reason=reason, text=_LAST_REPLY.format(reason=reason)

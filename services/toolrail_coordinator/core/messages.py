@@ -19,18 +19,18 @@ class _Rendered:
 
     @property
     def encoded(self) -> bytes:
-        self._encoded = self._encoded or to_json(self._fields()).encode()
+        self._encoded = self._encoded or to_json(self.fields()).encode()
         return self._encoded
 
     @property
     def tokens(self) -> int:
         if not self._tokens:  # the model reads the content, not its JSON
-            fields = self._fields()
+            fields = self.fields()
             content = str(fields.pop("content") or "")
             self._tokens = estimate(content.encode()) + estimate(to_json(fields).encode())
         return self._tokens
 
-    def _fields(self) -> dict[str, object]:
+    def fields(self) -> dict[str, object]:
         raise NotImplementedError
 
 
@@ -42,7 +42,7 @@ class Said(_Rendered):
     run: int = 0
     """For input, its run's place in the session, from 1."""
 
-    def _fields(self) -> dict[str, object]:
+    def fields(self) -> dict[str, object]:
         return {"role": "user", "content": self.text}
 
 
@@ -50,7 +50,7 @@ class Said(_Rendered):
 class Replied(_Rendered):
     reply: ModelReplied
 
-    def _fields(self) -> dict[str, object]:
+    def fields(self) -> dict[str, object]:
         if not self.reply.calls:
             return {"role": "assistant", "content": self.reply.text}
         calls = [
@@ -74,7 +74,7 @@ class Result(_Rendered):
     def cut(self, clip: Clip) -> None:
         self.clip, self._encoded, self._tokens = clip, b"", 0
 
-    def _fields(self) -> dict[str, object]:
+    def fields(self) -> dict[str, object]:
         if clip := self.clip:
             content = text_of(self.ended)[: clip.kept] + clip.note if clip.kept else clip.note
         else:

@@ -112,8 +112,8 @@ def aside(instructions: str, text: str, settings: str) -> bytes:
     return prompt.body(ModelRequested(settings=settings))
 
 
-def _render_tools(pinned: AgentPinned, constrained: bool) -> bytes:
-    tools = []
+def shown_tools(pinned: AgentPinned, *, constrained: bool) -> list[dict[str, object]]:
+    tools: list[dict[str, object]] = []
     for tool in pinned.tools:
         loosened = constrained and pinned.grammar_schemas.get(tool.name)
         function = {
@@ -123,4 +123,9 @@ def _render_tools(pinned: AgentPinned, constrained: bool) -> bytes:
         }
         strict = {"strict": True} if constrained else {}
         tools.append({"type": "function", "function": function | strict})
+    return tools
+
+
+def _render_tools(pinned: AgentPinned, constrained: bool) -> bytes:
+    tools = shown_tools(pinned, constrained=constrained)
     return f'"tools":{to_json(tools)},'.encode() if tools else b""

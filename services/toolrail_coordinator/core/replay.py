@@ -44,6 +44,20 @@ def replay(session_id: str, events: Iterable[Event], head: int) -> ReplaySession
     return report
 
 
+def request_of_step(session_id: str, events: Iterable[Event], step: int) -> bytes | None:
+    """The last request for the step at this place in the session, from 1."""
+    session, replies, body = Session(session_id), 0, None
+    for event in events:
+        if (replies := replies + event.HasField("model_replied")) >= step:
+            break
+        session.apply_stored(event)
+        if event.HasField("model_requested") and replies == step - 1:
+            if session.prompt.request_digest(event.model_requested) != event.model_requested.digest:
+                _diverge(f"The prompt of step {len(session.run.replies) + 1}", session, 0)
+            body = session.prompt.body(event.model_requested)
+    return body
+
+
 def _diverge(what: str, session: Session, verified: int) -> None:
     raise DamagedLogError(
         f"{what} of run {len(session.runs)} is not what was recorded: something in events "

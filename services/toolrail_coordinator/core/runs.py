@@ -105,6 +105,9 @@ class Run:
     """The input that came after its start."""
     queued: list[pb.InputQueued] = field(default_factory=list)
     """Of that, what the model has yet to see."""
+    fork: pb.Forked | None = None
+    is_under_way: bool = False
+    """Whether it has made a request in this session. From then on it keeps its agent."""
     replies: list[pb.ModelReplied] = field(default_factory=list)
     narrowings: list[pb.ToolNames] = field(default_factory=list)
     """A tool must be in all of these."""
@@ -158,8 +161,11 @@ class Run:
         return bool(self.queued) and any(each.interrupts for each in self.queued)
 
     @property
-    def has_context(self) -> bool:
-        return bool(self.started.context_names) or any(e.input.context_names for e in self.joined)
+    def context_names(self) -> Sequence[str]:
+        names = (self.fork or self.started).context_names
+        return next(
+            (e.input.context_names for e in self.joined[::-1] if e.input.context_names), names
+        )
 
     @property
     def pending(self) -> list[Call]:

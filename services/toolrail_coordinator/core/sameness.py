@@ -32,7 +32,7 @@ def are_same(tool: Tool, first: pb.Call, second: pb.Call) -> bool:
 
 
 def essence(tool: Tool, arguments: str) -> str:
-    reader = _Reader(compile_schema(tool.parameters).root)
+    reader = _Reader(compile_schema(tool.parameters or "{}").root)  # a transcript has no tools
     return spelling(reader.read(json.loads(arguments, parse_float=Decimal), reader.root))
 
 

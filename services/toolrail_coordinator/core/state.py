@@ -161,10 +161,17 @@ class Session:
         if ended.HasField("output"):
             self.run.output = ended.output
 
+    def _on_forked(self, forked: pb.Forked, event: pb.Event) -> None:
+        run = self.run
+        run.fork, run.began, run.seconds_waited, run.is_under_way = forked, event.time, 0, False
+
+    def _on_imported(self, *_: object) -> None:
+        pass
+
     # The model.
 
     def _on_model_requested(self, _: pb.ModelRequested, event: pb.Event) -> None:
-        self.run.request = event
+        self.run.request, self.run.is_under_way = event, True
         self.run.step_began = self.run.step_began or event.time
 
     def _on_model_failed(self, failed: pb.ModelFailed, _: pb.Event) -> None:

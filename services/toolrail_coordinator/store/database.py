@@ -13,6 +13,8 @@ from toolrail.errors import SetupError, without_password
 
 Row = sqlalchemy.Row[*tuple[Any, ...]]
 
+UNIQUE_VIOLATION = "23505"
+
 _FAILURES = (
     exc.DBAPIError,
     exc.TimeoutError,

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from sqlalchemy import TextClause, text
 
 from toolrail.v1.event_pb2 import Event
-from toolrail_coordinator.store.database import Database, Row, StoreError
+from toolrail_coordinator.store.database import UNIQUE_VIOLATION, Database, Row, StoreError
 
 LEASE_SECONDS = 4
-_UNIQUE_VIOLATION = "23505"
 
 _REQUEST = """request AS (
         INSERT INTO start_requests (tenant, id, digest, session_id, run_id)
@@ -45,9 +44,6 @@ _CONTINUE_SESSION = text(
             AND status NOT IN ('running', 'waiting') AND parent IS NULL"""
     )
 )
-_EARLIER_START = text("""
-    SELECT digest, CAST(session_id AS text) AS session_id, CAST(run_id AS text) AS run_id
-    FROM start_requests WHERE tenant = :tenant AND id = :request_id""")
 # Posting and releasing both update the session's row, so one of them always sees the other.
 _POST = """
     WITH session AS (
@@ -57,7 +53,7 @@ _POST = """
             fence = fence + CAST(owner IS NULL AS integer),
             claimed_at = CASE WHEN owner IS NULL THEN now() ELSE claimed_at END,
             context = coalesce(:context, context)
-        WHERE id = :id AND tenant = :tenant
+        WHERE id = :id AND tenant = :tenant AND NOT is_frozen
         RETURNING id, owner, fence, inbox_posted
     ), letter AS (
         INSERT INTO inbox (tenant, session_id, number, body, context)
@@ -142,10 +138,6 @@ class Leases:
         """`post` the input of a start that found a run under way, unless it is a repeat."""
         return await self._once(_POST_INPUT, start, command)
 
-    async def earlier_start(self, tenant: str, request_id: str) -> Row | None:
-        rows = await self._database.execute(_EARLIER_START, tenant=tenant, request_id=request_id)
-        return rows[0] if rows else None
-
     async def post(self, tenant: str, session_id: str, command: Event) -> Row | None:
         """Put a command in the session's inbox, and own the session if nobody does."""
         rows = await self._database.execute(
@@ -203,7 +195,7 @@ class Leases:
                 **more,
             )
         except StoreError as error:
-            if error.sqlstate == _UNIQUE_VIOLATION:
+            if error.sqlstate == UNIQUE_VIOLATION:
                 return None
             raise
         return rows[0] if rows else None

@@ -20,7 +20,7 @@ _INLINE_EVENTS = 500
 _COLUMNS = """
     CAST(id AS text) AS id, agent, end_user, CAST(run_id AS text) AS run_id, status, head,
     owner, fence, inbox_posted, inbox_read, context, created_at, updated_at,
-    CAST(parent AS text) AS parent"""
+    CAST(parent AS text) AS parent, is_frozen"""
 _SESSION = text(f"SELECT {_COLUMNS} FROM sessions WHERE id = :id AND tenant = :tenant")
 _SESSIONS = text(f"""
     SELECT {_COLUMNS} FROM sessions
@@ -33,6 +33,9 @@ _EVENTS = text("""
         FROM events WHERE session_id = :id AND tenant = :tenant AND number > :after
         ORDER BY number LIMIT :limit
     ) page WHERE preceding < :bytes ORDER BY number""")
+_EARLIER_START = text("""
+    SELECT digest, CAST(session_id AS text) AS session_id, CAST(run_id AS text) AS run_id
+    FROM start_requests WHERE tenant = :tenant AND id = :request_id""")
 _ASKING = text("""
     SELECT CAST(id AS text), asked FROM sessions
     WHERE tenant = :tenant AND asked IS NOT NULL AND :agent IN ('', agent, root_agent)
@@ -59,6 +62,10 @@ class Reader:
         return await self._database.execute(
             _SESSIONS, tenant=tenant, before=before, agent=agent, status=status, limit=limit
         )
+
+    async def earlier_start(self, tenant: str, request_id: str) -> Row | None:
+        rows = await self._database.execute(_EARLIER_START, tenant=tenant, request_id=request_id)
+        return rows[0] if rows else None
 
     async def asking(self, tenant: str, agent: str) -> dict[str, int]:
         """Sessions with a pending call, oldest first, with a mark that each new one changes."""

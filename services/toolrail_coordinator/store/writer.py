@@ -60,7 +60,7 @@ _SESSION_ARRAYS = (
     "asks",
     "wakes",
 )
-_EVENT_ARRAYS = ("places", "numbers", "kinds", "calls", "errors", "bodies")
+EVENT_ARRAYS = ("places", "numbers", "kinds", "calls", "errors", "bodies")
 
 logger = logging.getLogger(__name__)
 
@@ -128,13 +128,13 @@ class Writer:
             batch.append((source, new))
             sessions.append(new.row())
             for event in new.events:
-                events.append((len(batch), *_row(event)))
+                events.append((len(batch), *event_row(event)))
                 size += len(events[-1][-1])
             if size > _BATCH_BYTES:
                 break
         is_all = not self._sources
 
-        arrays = columns(_SESSION_ARRAYS, sessions) | columns(_EVENT_ARRAYS, events)
+        arrays = columns(_SESSION_ARRAYS, sessions) | columns(EVENT_ARRAYS, events)
         answers = {place: rest for place, *rest in await self._commit(arrays)}
         for place, (source, new) in enumerate(batch, 1):
             if place in answers:
@@ -155,7 +155,7 @@ class Writer:
                 await asyncio.sleep(min(0.02 * failures, 0.2))
 
 
-def _row(event: Event) -> tuple[int, str | None, int | None, str | None, bytes]:
+def event_row(event: Event) -> tuple[int, str | None, int | None, str | None, bytes]:
     kind = event.WhichOneof("kind")
     call = getattr(getattr(event, kind or ""), "call", None) or None
     error = event.call_ended.failure.error or None if kind == "call_ended" else None

@@ -1,0 +1,65 @@
+"""Making a new live session from a step of another."""
+
+import asyncio
+import hashlib
+
+from grpc import StatusCode
+
+from toolrail.v1 import coordinator_pb2 as api
+from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
+from toolrail_coordinator.api.starting import StartingService, context_names
+from toolrail_coordinator.core import forks
+from toolrail_coordinator.core.state import fold
+from toolrail_coordinator.store.copies import Batch, Copy
+from toolrail_coordinator.store.database import Row
+from toolrail_coordinator.store.ids import new_id
+from toolrail_coordinator.store.log import stamp
+
+
+class ForkingService(StartingService):
+    async def fork_session(
+        self, tenant: str, request: api.ForkSessionRequest
+    ) -> api.ForkSessionResponse:
+        check_labels(request_id=request.request_id)
+        row = await self._row(tenant, request.session_id)
+        if row.parent:
+            message = f"The session is a sub-agent's. Fork its parent, {row.parent}."
+            raise RefusalError(StatusCode.FAILED_PRECONDITION, message)
+        request_id, digest = request.request_id or new_id(), _digest(request)
+        if not await self._reader.earlier_start(tenant, request_id):
+            events = (await self._log(tenant, row)).events
+            try:
+                copy = await asyncio.to_thread(_copy, row, events, request)
+            except forks.ForkError as error:
+                raise invalid(str(error)) from error
+            sealed = self._parts.sealer.seal(copy.session.id, request.context)
+            async with self._admitted(tenant, row.agent):
+                batch = Batch(tenant, [copy], request_id, digest, sealed)
+                await asyncio.shield(self._owner.start_copy(batch))
+        earlier = await self._reader.earlier_start(tenant, request_id)
+        if not earlier or earlier.digest != digest:
+            message = "This request id was used for something else. Use a new one for each."
+            raise RefusalError(StatusCode.ALREADY_EXISTS, message)
+        return api.ForkSessionResponse(session_id=earlier.session_id)
+
+
+def _copy(row: Row, events: list[pb.Event], request: api.ForkSessionRequest) -> Copy:
+    kept, names = forks.history(row.id, events, request), context_names(request.context)
+    added = [pb.Event(forked=pb.Forked(session_id=row.id, at=request.at, context_names=names))]
+    if request.input.strip():
+        started = pb.RunStarted(
+            run_id=new_id(), agent=row.agent, input=request.input, context_names=names
+        )
+        added += forks.with_input(kept, fold(row.id, kept), started)
+    for number, event in enumerate(added, len(kept) + 1):
+        stamp(event).number = number
+    return Copy(fold(new_id(), kept + added), kept + added)
+
+
+def _digest(request: api.ForkSessionRequest) -> bytes:
+    """The context is left out, as for a start."""
+    essence = api.ForkSessionRequest()
+    essence.CopyFrom(request)
+    essence.context = ""
+    return hashlib.sha256(essence.SerializeToString(deterministic=True)).digest()[:16]

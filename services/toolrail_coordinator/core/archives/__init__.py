@@ -1,0 +1,1 @@
+"""Sessions as files: our own lossless format, and OpenAI's transcripts."""

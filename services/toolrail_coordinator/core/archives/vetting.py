@@ -1,0 +1,44 @@
+"""Whether a log from outside is one that a coordinator can read, show and go on from."""
+
+from toolrail_coordinator.core.archives.documents import ArchiveError, SessionLog
+from toolrail_coordinator.core.archives.from_transcript import is_object
+from toolrail_coordinator.core.archives.native import is_id
+from toolrail_coordinator.core.archives.to_transcript import transcript
+from toolrail_coordinator.core.repeats import identity
+from toolrail_coordinator.core.replay import replay
+from toolrail_coordinator.core.state import Session, fold
+from toolrail_coordinator.core.views import run_view
+
+_LONGEST_LABEL = 256
+
+
+def vet(log: SessionLog) -> Session:
+    try:
+        if not (problem := replay(log.id, log.events, len(log.events)).divergence):
+            session = fold(log.id, log.events)
+            if not (problem := _unfit(log, session)):
+                return session
+    except (AssertionError, AttributeError, LookupError, TypeError, ValueError):
+        problem = "Its events are not ones that a coordinator could have written."
+    raise ArchiveError(f"Session {log.id} is damaged. {problem}")
+
+
+def _unfit(log: SessionLog, session: Session) -> str:
+    transcript(log.events)
+    for run in session.runs:
+        run_view(session, run)
+        if not is_id(run.id) or run.status not in range(1, 7):
+            return "A run has no valid id or status."
+    if session.parent_id and not is_id(session.parent_id):
+        return "Its parent has no valid id."
+    if not all(is_object(call.made.arguments) for call in session.calls):
+        return "A call's arguments are not a JSON object."
+    if [call.number for call in session.calls] != list(range(1, len(session.calls) + 1)):
+        return "Its calls are not numbered in order."
+    for call in session.unknown_writes:
+        identity(session, call)
+    errors = (each.call_ended.failure.error for each in log.events)
+    labels = [session.run.started.agent, session.user, *errors]
+    if any(len(label) > _LONGEST_LABEL or "\0" in label for label in labels):
+        return "A name or an error code is too long, or holds NUL."
+    return ""

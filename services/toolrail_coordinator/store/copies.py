@@ -1,0 +1,99 @@
+"""Storing whole logs that were made elsewhere: imports and forks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import text
+
+from toolrail.v1.event_pb2 import Event
+from toolrail.views import RunStatus
+from toolrail_coordinator.core.runs import seconds
+from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.store.database import UNIQUE_VIOLATION, Database, StoreError, columns
+from toolrail_coordinator.store.writer import EVENT_ARRAYS, event_row
+
+_INSERT = text("""
+    WITH new AS (
+        SELECT * FROM unnest(
+            CAST(:ids AS uuid[]), CAST(:agents AS text[]), CAST(:users AS text[]),
+            CAST(:runs AS uuid[]), CAST(:statuses AS text[]), CAST(:heads AS integer[]),
+            CAST(:parents AS uuid[]), CAST(:starts AS float8[]), CAST(:ends AS float8[])
+        ) WITH ORDINALITY
+            AS new (id, agent, end_user, run, status, head, parent, began, ended, place)
+    ), session AS (
+        INSERT INTO sessions (tenant, id, agent, end_user, run_id, status, head, parent,
+            created_at, updated_at, owner, context, is_frozen)
+        SELECT :tenant, id, agent, end_user, run, status, head, parent,
+            to_timestamp(began), to_timestamp(ended), CAST(:owner AS text), CAST(:context AS bytea),
+            CAST(:owner AS text) IS NULL AND status IN ('running', 'waiting')
+        FROM new
+    ), request AS (
+        INSERT INTO start_requests (tenant, id, digest, session_id, run_id)
+        SELECT :tenant, :request_id, :digest, id, run FROM new WHERE place = 1
+    )
+    INSERT INTO events (tenant, session_id, number, kind, call, error, body)
+    SELECT :tenant, id, number, kind, call, error, body
+    FROM unnest(
+        CAST(:places AS integer[]), CAST(:numbers AS integer[]), CAST(:kinds AS text[]),
+        CAST(:calls AS integer[]), CAST(:errors AS text[]), CAST(:bodies AS bytea[])
+    ) AS event (place, number, kind, call, error, body)
+    JOIN new USING (place)""")
+_SESSION_ARRAYS = (
+    "ids",
+    "agents",
+    "users",
+    "runs",
+    "statuses",
+    "heads",
+    "parents",
+    "starts",
+    "ends",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    session: Session
+    events: Sequence[Event]
+
+    def row(self) -> tuple[object, ...]:
+        session, run = self.session, self.session.run
+        names = session.id, run.started.agent, session.user, run.id
+        times = seconds(self.events[0].time), seconds(self.events[-1].time)
+        return (
+            *names,
+            RunStatus.of(run.status).value,
+            session.head,
+            session.parent_id or None,
+            *times,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    tenant: str
+    copies: Sequence[Copy]
+    request_id: str
+    digest: bytes
+    sealed_context: bytes | None = None
+
+
+async def insert(database: Database, batch: Batch, owner: str | None = None) -> bool:
+    """All of it, or nothing if an id or the request is known. With no owner, none will ever run."""
+    events = [(at, *event_row(e)) for at, copy in enumerate(batch.copies, 1) for e in copy.events]
+    try:
+        await database.execute(
+            _INSERT,
+            tenant=batch.tenant,
+            owner=owner,
+            context=batch.sealed_context,
+            request_id=batch.request_id,
+            digest=batch.digest,
+            **columns(_SESSION_ARRAYS, [copy.row() for copy in batch.copies]),
+            **columns(EVENT_ARRAYS, events),
+        )
+    except StoreError as error:
+        if error.sqlstate == UNIQUE_VIOLATION:
+            return False
+        raise
+    return True
