@@ -20,7 +20,7 @@ async def test_an_export_comes_back_whole_with_its_children(fleet, client):
     ids = [run.session_id, run.calls[0].child_session_id]
     data = (await fleet.toolrail("sessions", "export", run.session_id))[1].encode()
     before = [(await client.get_session(each)).runs for each in ids]
-    assert await client.import_sessions(data) == ids
+    assert await client.import_sessions(data + await client.export_session(ids[1])) == ids
 
     await forget(fleet, *ids)
     (fleet.folder / "export.jsonl").write_bytes(data)

@@ -117,7 +117,7 @@ async def test_no_agent_of_a_family_repeats_a_write_in_doubt_unasked(client):
     steps = [task([doubtful])], [task([call("write", label="other")])], [task([doubtful])]
     run = await client.run("boss", script(*steps))
     assert [each.error for each in run.calls[:2]] == [None, None]
-    assert "another agent's call" in run.pending[0].message
+    assert "a call of another session" in run.pending[0].message
     await client.cancel(run)
 
 

@@ -1664,6 +1664,7 @@ class Forked(google.protobuf.message.Message):
     SESSION_ID_FIELD_NUMBER: builtins.int
     AT_FIELD_NUMBER: builtins.int
     CONTEXT_NAMES_FIELD_NUMBER: builtins.int
+    UNKNOWN_WRITES_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """That session's id."""
     at: builtins.int
@@ -1672,14 +1673,19 @@ class Forked(google.protobuf.message.Message):
     def context_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of the fork's own context values."""
 
+    @property
+    def unknown_writes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Hashes of the writes of unknown outcome whose result was edited."""
+
     def __init__(
         self,
         *,
         session_id: builtins.str | None = ...,
         at: builtins.int | None = ...,
         context_names: collections.abc.Iterable[builtins.str] | None = ...,
+        unknown_writes: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "context_names", b"context_names", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "context_names", b"context_names", "session_id", b"session_id", "unknown_writes", b"unknown_writes"]) -> None: ...
 
 global___Forked = Forked
 

@@ -91,10 +91,14 @@ class ArchivingService(ReadingService):
 
     async def _has(self, tenant: str, copy: Copy) -> bool:
         """Whether the session is here already, as it is in the file or having gone on since."""
-        row = await self._reader.session(tenant, copy.session.id)
-        return bool(
-            row and (await self._log(tenant, row)).events[: len(copy.events)] == copy.events
-        )
+        if not (row := await self._reader.session(tenant, copy.session.id)):
+            return False
+        if (await self._log(tenant, row)).events[: len(copy.events)] != copy.events:
+            message = (
+                f"An earlier or different copy of session {row.id} is here. Nothing was imported."
+            )
+            raise RefusalError(StatusCode.ALREADY_EXISTS, message)
+        return True
 
     async def _log(self, tenant: str, row: Row) -> SessionLog:
         return SessionLog(row.id, await self._reader.go_through(tenant, row.id, row.head, list))
@@ -117,7 +121,14 @@ def _read(data: bytes, agent: str, first_id: str) -> list[Copy]:
         raise ArchiveError("The file is empty.")
     is_ours = native.is_header(found[0].value)
     logs = native.read(found) if is_ours else _from_transcripts(found, agent, first_id)
-    return [Copy(vet(log), log.events) for log in logs]
+    longest: dict[str, SessionLog] = {}  # joined exports hold a child again after its parent
+    for log in logs:
+        shorter, longest[log.id] = sorted(
+            [longest.get(log.id, log), log], key=lambda e: len(e.events)
+        )
+        if longest[log.id].events[: len(shorter.events)] != shorter.events:
+            raise ArchiveError(f"The file has two different sessions with the id {log.id}.")
+    return [Copy(vet(log), log.events) for log in longest.values()]
 
 
 def _from_transcripts(found: list[Document], agent: str, first_id: str) -> Iterator[SessionLog]:

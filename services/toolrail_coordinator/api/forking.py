@@ -45,13 +45,11 @@ class ForkingService(StartingService):
 
 
 def _copy(row: Row, events: list[pb.Event], request: api.ForkSessionRequest) -> Copy:
-    kept, names = forks.history(row.id, events, request), context_names(request.context)
-    added = [pb.Event(forked=pb.Forked(session_id=row.id, at=request.at, context_names=names))]
-    if request.input.strip():
-        started = pb.RunStarted(
-            run_id=new_id(), agent=row.agent, input=request.input, context_names=names
-        )
-        added += forks.with_input(kept, fold(row.id, kept), started)
+    names = context_names(request.context)
+    started = pb.RunStarted(
+        run_id=new_id(), agent=row.agent, input=request.input, context_names=names
+    )
+    kept, added = forks.fork(row.id, events, request, started)
     for number, event in enumerate(added, len(kept) + 1):
         stamp(event).number = number
     return Copy(fold(new_id(), kept + added), kept + added)

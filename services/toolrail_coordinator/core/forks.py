@@ -6,8 +6,11 @@ No step is open at a boundary, so a fork inherits no call that could run and no 
 from collections.abc import Sequence
 
 from toolrail.v1 import event_pb2 as pb
+from toolrail.v1.catalog_pb2 import BUILT_IN_FINISH
 from toolrail.v1.coordinator_pb2 import ForkSessionRequest
-from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.core.repeats import identity, writes_in_doubt
+from toolrail_coordinator.core.runs import Call
+from toolrail_coordinator.core.state import Session, fold
 
 # Each begins the work on the next step, which the fork does afresh.
 _BEGINNINGS = frozenset(
@@ -15,6 +18,7 @@ _BEGINNINGS = frozenset(
         "agent_pinned",
         "guard_fired",
         "history_summarised",
+        "model_failed",
         "model_replied",
         "model_requested",
         "results_clipped",
@@ -26,37 +30,38 @@ class ForkError(Exception):
     """The message says what to ask for instead."""
 
 
-def history(
-    session_id: str, events: Sequence[pb.Event], asked: ForkSessionRequest
-) -> list[pb.Event]:
-    """This alters `events`."""
-    kept = list(events[: _boundary(session_id, events, asked.at)])
+def fork(
+    session_id: str, events: Sequence[pb.Event], asked: ForkSessionRequest, started: pb.RunStarted
+) -> tuple[list[pb.Event], list[pb.Event]]:
+    """The events that it keeps, which this may alter, and its own. `started` has any input."""
+    kept = list(events[: _boundary(session_id, events, asked)])
+    session = fold(session_id, kept)
+    forked = pb.Forked(session_id=session_id, at=asked.at, context_names=started.context_names)
     if asked.HasField("result"):
-        _edit_result(kept, asked.call, asked.result)
-    return kept
+        call = _editable(session, asked.call)
+        if call in writes_in_doubt(session):  # whatever the model is told, it may have landed
+            forked.unknown_writes.append(identity(session, call))
+        _edit_result(kept, call.number, asked.result)
 
-
-def with_input(kept: list[pb.Event], session: Session, started: pb.RunStarted) -> list[pb.Event]:
-    """The events that give the fork new input, which replaces any that has had no reply yet."""
+    own = [pb.Event(forked=forked)]
+    if not started.input.strip():
+        return kept, own
     if session.run.has_ended:
-        return [pb.Event(run_started=started)]
-    if session.run.replies:
-        return [pb.Event(input_queued=pb.InputQueued(input=started))]
-    first = next(each for each in reversed(kept) if each.HasField("run_started"))
-    first.run_started.input, first.original = started.input, ""
-    return []
+        own.append(pb.Event(run_started=started))
+    elif not _replace_input(kept, started.input):
+        own.append(pb.Event(input_queued=pb.InputQueued(input=started)))
+    return kept, own
 
 
-def _boundary(session_id: str, events: Sequence[pb.Event], at: int) -> int:
+def _boundary(session_id: str, events: Sequence[pb.Event], asked: ForkSessionRequest) -> int:
     """How many events come before the model is next asked, once it has replied `at` times."""
-    session, steps, boundary = Session(session_id), 0, None
+    session, steps, boundary, at = Session(session_id), 0, None, asked.at
     for event in events:
-        kind = event.WhichOneof("kind")
-        if kind == "run_started":  # the last run was never answered, so this is the next step's
-            boundary = None
-        elif steps == at and kind in _BEGINNINGS and not session.run.step:
+        if event.HasField("run_started") and not asked.HasField("result"):
+            boundary = None  # the last run was never answered, so this is the next step's
+        elif steps == at and _begins_anew(event) and not session.run.step:
             boundary = boundary or session.head
-        steps += kind == "model_replied"
+        steps += event.HasField("model_replied")
         if steps > at:
             break
         session.apply_stored(event)
@@ -67,14 +72,41 @@ def _boundary(session_id: str, events: Sequence[pb.Event], at: int) -> int:
     return boundary or session.head
 
 
+def _begins_anew(event: pb.Event) -> bool:
+    if event.HasField("run_ended"):
+        return event.run_ended.status != pb.RUN_STATUS_COMPLETED
+    return event.WhichOneof("kind") in _BEGINNINGS
+
+
+def _editable(session: Session, number: int) -> Call:
+    run, call = session.run, session.find_call(number)
+    is_last = run.replies and any(each.number == number for each in run.replies[-1].calls)
+    if not (call and is_last) or run.has_ended:
+        raise ForkError(f"Call {number} is not of the last step kept, or it ended its run.")
+    if call.tool.built_in == BUILT_IN_FINISH:
+        raise ForkError(f"Call {number} is of `finish`, whose result is not the model's to read.")
+    return call
+
+
 def _edit_result(kept: list[pb.Event], call: int, result: str) -> None:
+    event = next(each for each in kept if each.call_ended.call == call)
+    ended, event.original = event.call_ended, ""
+    ended.ClearField("failure")
+    ended.outcome.ending, ended.outcome.result = pb.ENDING_RETURNED, result
+    ended.outcome.is_json = False
+
+
+def _replace_input(kept: list[pb.Event], text: str) -> bool:
+    """The run's latest input, if no reply has been made in sight of it."""
+    has_replied = False
     for event in reversed(kept):
-        if event.WhichOneof("kind") in ("model_replied", "run_ended", "answer_submitted"):
-            break
-        if event.HasField("call_ended") and event.call_ended.call == call:
-            ended = event.call_ended
-            ended.ClearField("failure")
-            ended.outcome.ending, ended.outcome.result = pb.ENDING_RETURNED, result
-            ended.outcome.is_json, event.original = False, ""
-            return
-    raise ForkError(f"Call {call} is not of the last step kept, or its run has ended. Change `at`.")
+        has_replied |= event.HasField("model_replied")
+        if event.HasField("input_queued"):
+            event.input_queued.input.input = text
+            return True
+        if has_replied and event.WhichOneof("kind") in ("input_delivered", "run_started"):
+            return False
+        if event.HasField("run_started"):
+            event.run_started.input, event.original = text, ""
+            return True
+    return False

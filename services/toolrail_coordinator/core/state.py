@@ -49,7 +49,7 @@ class Session:
     prompt: Prompt = field(default_factory=Prompt)
     unknown_writes: list[Call] = field(default_factory=list)
     unknown_elsewhere: set[bytes] = field(default_factory=set)
-    """The identities of such writes in its parent and its children."""
+    """The identities of such writes in its parent, its children or what it was forked from."""
     children: dict[str, Call] = field(default_factory=dict)
     untold: list[Call] = field(default_factory=list)
     """Resolved calls that the model has yet to hear of."""
@@ -164,6 +164,7 @@ class Session:
     def _on_forked(self, forked: pb.Forked, event: pb.Event) -> None:
         run = self.run
         run.fork, run.began, run.seconds_waited, run.is_under_way = forked, event.time, 0, False
+        self.unknown_elsewhere.update(forked.unknown_writes)
 
     def _on_imported(self, *_: object) -> None:
         pass

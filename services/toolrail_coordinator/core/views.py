@@ -1,7 +1,7 @@
 """A session's state, as the API shows it."""
 
 from toolrail.v1.coordinator_pb2 import CallView, RunView
-from toolrail.v1.event_pb2 import Outcome
+from toolrail.v1.event_pb2 import ENDING_RETURNED, Outcome
 from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import Session
 
@@ -32,8 +32,8 @@ def run_view(session: Session, run: Run) -> RunView:
 def call_view(session: Session, call: Call) -> CallView:
     result = call.result
     attempts = [attempt.outcome or Outcome() for attempt in call.attempts]
-    if result and call.succeeded and not attempts:  # a built-in tool needs none
-        attempts = [result.outcome]
+    if result and call.succeeded and (not attempts or attempts[-1].ending != ENDING_RETURNED):
+        attempts.append(result.outcome)  # of a built-in tool, a transcript or an edit
     return CallView(
         session_id=session.id,
         call=call.made,

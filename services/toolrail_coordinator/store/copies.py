@@ -24,7 +24,8 @@ _INSERT = text("""
         INSERT INTO sessions (tenant, id, agent, end_user, run_id, status, head, parent,
             created_at, updated_at, owner, context, is_frozen)
         SELECT :tenant, id, agent, end_user, run, status, head, parent,
-            to_timestamp(began), to_timestamp(ended), CAST(:owner AS text), CAST(:context AS bytea),
+            CASE WHEN CAST(:owner AS text) IS NULL THEN to_timestamp(began) ELSE now() END,
+            to_timestamp(ended), CAST(:owner AS text), CAST(:context AS bytea),
             CAST(:owner AS text) IS NULL AND status IN ('running', 'waiting')
         FROM new
     ), request AS (

@@ -90,6 +90,12 @@ def test_a_transcript_becomes_runs_and_a_call_with_no_result_is_in_doubt():
     assert [call.number for call in session.unknown_writes] == [2] and session.run.has_ended
 
 
+def test_our_own_word_of_an_unknown_outcome_is_still_one():
+    doubt = result("a", '{"error":"outcome_unknown","message":"Check.","retryable":false}')
+    (log,) = imported([USER, calling("a"), doubt])
+    assert vet(log).unknown_writes and transcript(log.events)["messages"][-1] == doubt
+
+
 def lines(*values, end="\n"):
     return "".join(json.dumps(each, ensure_ascii=False) + end for each in values)
 
@@ -119,6 +125,8 @@ def test_a_file_is_read_however_it_lists_them(data, count):
         ([USER, {"role": "function"}], "Message 2 .* role 'function'"),
         ([USER, calling("a"), USER, result("a")], "Message 4 .* no open call"),
         ([USER, {"role": "assistant", "tool_calls": [{}]}], "function.name"),
+        ([{"role": "assistant", "content": [{"type": "tool_use"}]}], "Anthropic"),
+        (b"[" * 600 + b"]" * 600, "too deep"),
     ],
 )
 def test_a_fault_is_named_with_its_place(data, words):
@@ -138,6 +146,7 @@ def read_native(data):
         (lambda data: data.replace(b"Here.", b"There."), "has been altered"),
         (lambda data: data.replace(b'"toolrail":1', b'"toolrail":2'), "Upgrade"),
         (lambda data: data.replace(b'"imported"', b'"exported"'), "is not an event"),
+        (lambda data: data.replace(b'"1970-', b'"9999-'), "out of range"),
     ],
 )
 def test_our_own_format_loses_nothing_and_shows_damage(damage, words):

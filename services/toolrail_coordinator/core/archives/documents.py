@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolrail.v1.event_pb2 import Event
-from toolrail_coordinator.core.decoding.values import fraction, not_finite, unique_keys
+from toolrail_coordinator.core.decoding.values import check_depth, fraction, not_finite, unique_keys
 
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(
@@ -44,6 +44,7 @@ def documents(data: bytes) -> Iterator[Document]:
         line, counted = line + text.count("\n", counted, at), at
         try:
             value, at = _DECODER.raw_decode(text, at)
+            check_depth(text[counted:at], value)
         except json.JSONDecodeError as error:
             where = f"Line {error.lineno}, column {error.colno}"
             raise ArchiveError(f"{where} is not JSON: {error.msg}.") from error

@@ -4,6 +4,7 @@ Each user message starts a run. A call with no result ends as `outcome_unknown`,
 run. The log has no requests, because the transcript does not say what was sent.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from toolrail_coordinator.core.runs import OUTCOME_UNKNOWN
 from toolrail_coordinator.core.state import Session
 
 _INSTRUCTING = ("system", "developer")
+_OUR_DOUBT = re.compile(r'\{"error":"outcome_unknown","message":"([^"]*)","retryable":false\}')
 _NO_RESULT = "The transcript has no result for this call, which may or may not have taken effect."
 
 
@@ -135,6 +137,10 @@ class _Builder:
         self._unanswered.remove(found)
         outcome = pb.Outcome(ending=pb.ENDING_RETURNED, result=text)
         ended = pb.CallEnded(call=found[1].number, outcome=outcome)
+        if doubt := _OUR_DOUBT.fullmatch(text):
+            ended = pb.CallEnded(
+                call=ended.call, failure=pb.Failure(error=OUTCOME_UNKNOWN, message=doubt[1])
+            )
         original = difference(Result(found[1].id, ended).fields(), message)
         self._append(pb.Event(call_ended=ended, original=original))
 
@@ -161,6 +167,8 @@ def _is_message(value: Any) -> bool:
 def _text(content: Any) -> str:
     """Of a list of parts, the text. The others, such as images, are kept only for export."""
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        if any(part.get("type") in ("tool_use", "tool_result") for part in content):
+            raise ArchiveError("has its calls in Anthropic's form. Convert them to `tool_calls`.")
         return storable(
             "".join(part["text"] for part in content if isinstance(part.get("text"), str))
         )

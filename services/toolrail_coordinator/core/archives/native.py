@@ -7,6 +7,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
+from toolrail.payloads import storable
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.core.archives.documents import ArchiveError, Document, SessionLog, as_line
 
@@ -57,6 +58,6 @@ def _read_event(document: Document) -> Event:
         raise ArchiveError(f"Line {document.line} should be an event, and is not.")
     try:
         return ParseDict(document.value, Event())
-    except (ParseError, ValueError, TypeError) as error:
-        cause = str(error).partition("\n")[0][:300].rstrip(".")
+    except (ParseError, ValueError, TypeError, SystemError) as error:
+        cause = storable(str(error)).partition("\n")[0][:300].rstrip(".")
         raise ArchiveError(f"Line {document.line} is not an event: {cause}.") from error

@@ -24,14 +24,15 @@ def transcript(events: Sequence[pb.Event]) -> Fields:
     messages = [each for each in (system, *_messages(events)) if each is not None]
 
     imported = next((each for each in events if each.HasField("imported")), pb.Event())
-    return {"messages": messages} | (restored(besides_messages(pinned), imported.original) or {})
+    # A transcript has no pinned tools, so any that there are were shown after it.
+    return {"messages": messages, **(restored({}, imported.original) or {}), **_tools(pinned)}
 
 
 def system_message(pinned: pb.AgentPinned) -> Fields:
     return {"role": "system", "content": pinned.agent.instructions}
 
 
-def besides_messages(pinned: pb.AgentPinned) -> Fields:
+def _tools(pinned: pb.AgentPinned) -> Fields:
     return {"tools": shown_tools(pinned, constrained=False)} if pinned.tools else {}
 
 

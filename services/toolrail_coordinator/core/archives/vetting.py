@@ -1,5 +1,7 @@
 """Whether a log from outside is one that a coordinator can read, show and go on from."""
 
+import json
+
 from toolrail_coordinator.core.archives.documents import ArchiveError, SessionLog
 from toolrail_coordinator.core.archives.from_transcript import is_object
 from toolrail_coordinator.core.archives.native import is_id
@@ -10,6 +12,7 @@ from toolrail_coordinator.core.state import Session, fold
 from toolrail_coordinator.core.views import run_view
 
 _LONGEST_LABEL = 256
+_LATEST_SECONDS = 2**37
 
 
 def vet(log: SessionLog) -> Session:
@@ -18,7 +21,7 @@ def vet(log: SessionLog) -> Session:
             session = fold(log.id, log.events)
             if not (problem := _unfit(log, session)):
                 return session
-    except (AssertionError, AttributeError, LookupError, TypeError, ValueError):
+    except Exception:  # the core trusts its logs, so a forged one can fail in any way
         problem = "Its events are not ones that a coordinator could have written."
     raise ArchiveError(f"Session {log.id} is damaged. {problem}")
 
@@ -35,6 +38,17 @@ def _unfit(log: SessionLog, session: Session) -> str:
         return "A call's arguments are not a JSON object."
     if [call.number for call in session.calls] != list(range(1, len(session.calls) + 1)):
         return "Its calls are not numbered in order."
+    ended = [each.call_ended.call for each in log.events if each.HasField("call_ended")]
+    if len(set(ended)) < len(ended):
+        return "A call has two results."
+    if not all(0 <= each.time.seconds < _LATEST_SECONDS for each in log.events):
+        return "An event's time is out of range."
+    for event in log.events:
+        seeds = event.run_started.memory, event.input_queued.input.memory
+        for value in (
+            v for each in (*seeds, event.call_ended.outcome.memory) for v in each.values()
+        ):
+            json.loads(value or "null")
     for call in session.unknown_writes:
         identity(session, call)
     errors = (each.call_ended.failure.error for each in log.events)

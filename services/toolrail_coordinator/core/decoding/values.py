@@ -66,7 +66,7 @@ def read_plain(text: str) -> Any:
         raise ValueError("too deep") from error
     if end < len(text) and text[end:].strip(" \t\r\n"):
         raise ValueError("more follows")
-    _check_depth(text, value)
+    check_depth(text, value)
     if not is_storable(text) or ("\\u" in text and _ESCAPED_SURROGATE.search(text)):
         raise ValueError("it may hold half of a surrogate pair")
     return value
@@ -82,7 +82,7 @@ def read_document(text: str) -> Any:
         value = json.loads(text, parse_float=fraction, parse_constant=not_finite)
     except RecursionError as error:
         raise ValueError("too deep") from error
-    _check_depth(text, value)
+    check_depth(text, value)
     if _ESCAPED_SURROGATE.search(text) and not is_storable(_write_roughly(value)):
         raise ValueError("it holds half of a surrogate pair")
     return value
@@ -140,7 +140,7 @@ def _check_length(number: str) -> None:
         raise ValueError(f"a number has more than {MAX_DIGITS} digits")
 
 
-def _check_depth(text: str, value: Any) -> None:
+def check_depth(text: str, value: Any) -> None:
     may_be_deep = len(text) > MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH
     if may_be_deep and _depth(value) > MAX_DEPTH:
         raise ValueError("too deep")
