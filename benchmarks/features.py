@@ -91,17 +91,22 @@ async def long_sessions(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tupl
         yield f"A run with {name}", await timed(lambda a=agent, t=text: client.run(a, t))
 
     async def stored() -> int:
-        return (await fleet.sql("SELECT pg_database_size(current_database())"))[0][0]
+        """Less what earlier large results left in staging, which is vacuumed at any moment."""
+        query = "SELECT pg_database_size(current_database()) - pg_total_relation_size('staged')"
+        return (await fleet.sql(query))[0][0]
 
-    fleet.model.players["Walk."], before = walker(500), await stored()
-    run = await client.run("marathon", "Walk.")
-    assert run.status == "completed"
-    growth = (await stored() - before) / (500 * 20_000)
+    before, walks = await stored(), []
+    for _ in range(REPEATS):
+        fleet.model.players["Walk."] = walker(500)
+        run = await client.run("marathon", "Walk.")
+        assert run.status == "completed"
+        del fleet.model.requests[run.session_id]
+        events = await client.events(run.session_id)
+        walks.append([e.time.ToMicroseconds() for e in events if e.HasField("model_requested")])
+    growth = (await stored() - before) / (REPEATS * 500 * 20_000)
     yield "500 steps of 20 KB on 8,000 tokens: bytes stored for each byte", f"{growth:.2f}"
-    events = await client.events(run.session_id)
-    asked = [each.time.ToMicroseconds() for each in events if each.HasField("model_requested")]
     for first, last in [(21, 120), (401, 500)]:
-        mean = (asked[last] - asked[first - 1]) / 100_000
+        mean = median(asked[last] - asked[first - 1] for asked in walks) / 100_000
         yield f"The same: mean of steps {first} to {last}, summaries included", f"{mean:.1f} ms"
 
 
@@ -140,6 +145,7 @@ async def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         async with open_fleet(Path(folder)) as fleet:
             (large := fleet.folder / "large.py").write_text(LARGE_APP)
+            fleet.model.card["max_model_len"] = 10**7  # a summary would lose the script's place
             await fleet.start(**small_model(fleet))
             await fleet.worker(large)
             client = fleet.client()

@@ -17,7 +17,7 @@ def check_calls_have_their_results(request):
 
 
 async def test_500_steps_of_20_kb_fit_a_context_of_8000_tokens(fleet, client):
-    size_query = "SELECT pg_database_size(current_database())"
+    size_query = "SELECT pg_database_size(current_database()) - pg_total_relation_size('staged')"
     before = (await fleet.sql(size_query))[0][0]
     fleet.model.players["Walk far."] = walker(500)
     run = await client.run("marathon", "Walk far.")
