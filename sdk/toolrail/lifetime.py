@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_CANCEL_AGAIN_SECONDS = 1
+
 
 @asynccontextmanager
 async def background(*work: Coroutine[Any, Any, Any]) -> AsyncIterator[None]:
@@ -19,9 +21,15 @@ async def background(*work: Coroutine[Any, Any, Any]) -> AsyncIterator[None]:
                 yield
             finally:
                 for task in tasks:
-                    task.cancel()
+                    _cancel_until_done(task)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+
+def _cancel_until_done(task: asyncio.Task[Any]) -> None:
+    """Python 3.11's `wait_for`, which redis-py uses, drops a cancel that comes as it finishes."""
+    if task.cancel():
+        task.get_loop().call_later(_CANCEL_AGAIN_SECONDS, _cancel_until_done, task)
 
 
 async def first(*work: Awaitable[T]) -> T:

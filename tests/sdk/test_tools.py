@@ -49,7 +49,7 @@ def returning(hint, **options):
 
 
 def test_the_output_comes_from_the_option_or_else_the_return_hint():
-    numbers = {"items": {"type": "integer"}, "type": "array"}
+    numbers = {"items": {"type": ["integer", "boolean"]}, "type": "array"}
     assert json.loads(returning("list[int]")) == numbers
     assert json.loads(returning(str, output=list[int])) == numbers
     assert json.loads(ready(output=numbers).spec.output) == numbers

@@ -12,10 +12,11 @@ import pytest
 from tests.rig.fleet import until
 from tests.rig.model import call, script
 from tests.rig.observing import errors, start_step
+from toolrail.transport import BEAT_SECONDS
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import transport_pb2 as wire
 from toolrail.v1.catalog_pb2 import Tool
-from toolrail_coordinator.dispatch.dispatcher import SILENT_BEATS, Dispatcher
+from toolrail_coordinator.dispatch.dispatcher import Dispatcher
 from toolrail_coordinator.dispatch.flight import Flight
 from toolrail_coordinator.store.database import Database
 from toolrail_coordinator.store.staging import NotStagedError, Staging
@@ -199,17 +200,16 @@ def report(**news):
     return wire.Report(sender="worker", tenant="d", progress=[wire.Progress(token=b"t", **news)])
 
 
-async def test_a_worker_that_is_staging_is_not_lost_until_it_falls_silent(staging):
+async def test_a_worker_that_is_staging_is_given_time_but_not_for_ever(staging):
     dispatcher = dispatcher_on(staging)
     flight = Flight("d", Tool(timeout_seconds=1), wire.Attempt(token=b"t"), is_gated=False)
     dispatcher.send(flight)
-    for _ in range(1000):  # beats: far past both its timeout and the wait for a worker
+    flight.may_have_started, flight.running_beats, beats = True, 100, 0
+    while not flight.outcome and beats < 1000:
         dispatcher.receive(report(phase=wire.PHASE_STAGING), mock.Mock())
         dispatcher._beat(flight)
-    assert not flight.outcome
-    flight.silent_beats = SILENT_BEATS + 1
-    dispatcher._beat(flight)
-    assert flight.outcome.ending == pb.ENDING_LOST
+        beats += 1
+    assert (flight.outcome.ending, round(beats * BEAT_SECONDS)) == (pb.ENDING_LOST, 62)
 
 
 async def test_a_lost_workers_large_outcome_arrives_whole(staging):
