@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	@$(BIN)/toolrail demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-sglang: $(INSTALLED)
 	scripts/with-sglang.sh pytest $(or $(ARGS),tests/sglang)

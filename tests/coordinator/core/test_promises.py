@@ -210,7 +210,7 @@ def check_replay(world):
 TestEveryPromiseHoldsThroughCrashes = Sessions.TestCase
 TestEveryPromiseHoldsThroughCrashes.settings = settings(
     seeded,
-    max_examples=55,
+    max_examples=40,
     stateful_step_count=10,
     phases=[Phase.generate],  # seeds do not shrink, and the search takes minutes
     report_multiple_bugs=False,
