@@ -11,7 +11,7 @@ from toolrail.payloads import chunks
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.api.reading import ReadingService
-from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
+from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid, reused_request_id
 from toolrail_coordinator.core.archives import from_transcript, native
 from toolrail_coordinator.core.archives.documents import (
     ArchiveError,
@@ -75,8 +75,7 @@ class ArchivingService(ReadingService):
         request_id, digest = first.request_id or new_id(), hashlib.sha256(data).digest()[:16]
         earlier = await self._reader.earlier_start(tenant, request_id)
         if earlier and earlier.digest != digest:
-            message = "This request id was used for something else. Use a new one for each."
-            raise RefusalError(StatusCode.ALREADY_EXISTS, message)
+            raise reused_request_id()
         try:
             first_id = earlier.session_id if earlier else new_id()
             found = await asyncio.to_thread(_read, data, first.agent or "imported", first_id)

@@ -7,7 +7,7 @@ from grpc import StatusCode
 
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
+from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid, reused_request_id
 from toolrail_coordinator.api.starting import StartingService, context_names
 from toolrail_coordinator.core import forks
 from toolrail_coordinator.core.state import fold
@@ -39,8 +39,7 @@ class ForkingService(StartingService):
                 await asyncio.shield(self._owner.start_copy(batch))
         earlier = await self._reader.earlier_start(tenant, request_id)
         if not earlier or earlier.digest != digest:
-            message = "This request id was used for something else. Use a new one for each."
-            raise RefusalError(StatusCode.ALREADY_EXISTS, message)
+            raise reused_request_id()
         return api.ForkSessionResponse(session_id=earlier.session_id)
 
 

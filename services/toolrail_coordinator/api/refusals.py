@@ -25,6 +25,11 @@ def no_such_session(session_id: str) -> RefusalError:
     )
 
 
+def reused_request_id() -> RefusalError:
+    message = "This request id was used for something else. Use a new one for each."
+    return RefusalError(StatusCode.ALREADY_EXISTS, message)
+
+
 def checked_session_id(text: str) -> str:
     try:
         return str(uuid.UUID(text))
