@@ -5,6 +5,7 @@ import pytest
 from tests.coordinator.core.sessions import read, started
 from toolrail.v1.catalog_pb2 import Agent, App
 from toolrail_coordinator.core.catalog import Catalog, CatalogError, Version, check_app
+from toolrail_coordinator.core.pinning import show_tools
 
 LIVE, DEAD = {"worker": []}, {}
 
@@ -96,3 +97,12 @@ def test_a_setting_that_would_break_a_run_is_not_published(kind, field, value):
     setattr(getattr(broken, kind)[0], field, value)
     with pytest.raises(CatalogError):
         check_app(broken)
+
+
+def test_the_model_is_shown_a_tools_examples_and_errors():
+    tool = read("get", description="Get.", examples=['{"id":7}'])
+    tool.errors.add(code="gone", meaning="Ask again.")
+    (shown,) = show_tools([tool]).tools
+    assert (
+        shown.description == 'Get.\n\nExamples of arguments:\n{"id":7}\n\nErrors:\ngone: Ask again.'
+    )
