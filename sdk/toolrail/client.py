@@ -3,14 +3,17 @@
 import json
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 from toolrail.abridged import read_into, restore_calls, restore_events, restore_runs
 from toolrail.connection import Connection
 from toolrail.errors import RequestError
 from toolrail.requesting import check_text, fork_request, import_requests, start_request
+from toolrail.stats import feedback_request, stats_request
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, ApprovalDecided, CallResolved, Event
+from toolrail.v1.stats_pb2 import GetStatsResponse
 from toolrail.views import Call, Run, RunStatus, Session
 
 _REMEMBERED_CALLS = 100_000
@@ -176,6 +179,34 @@ class AsyncClient:
         request = api.ResolveCallRequest(session_id=call.session_id, resolution=resolution)
         await self._connection.call("ResolveCall", request)
 
+    async def record_feedback(
+        self,
+        call: Call | tuple[str, int],
+        *,
+        right_tool: bool,
+        by: str,
+        expected_tool: str = "",
+        note: str = "",
+    ) -> None:
+        """Record whether a call, or a session's id and a call's number, was of the right tool.
+
+        It replaces any earlier verdict on the call. The model never sees it.
+        """
+        request = feedback_request(call, right_tool, by=by, expected_tool=expected_tool, note=note)
+        await self._connection.call("RecordFeedback", request)
+
+    async def get_stats(
+        self,
+        *,
+        since: datetime | timedelta | None = None,
+        until: datetime | None = None,
+        agent: str | None = None,
+        tool: str | None = None,
+    ) -> GetStatsResponse:
+        """Figures and hints for the runs that began in a window: by default, the last day."""
+        request = stats_request(since, until, agent or "", tool or "")
+        return cast(GetStatsResponse, await self._connection.call("GetStats", request))
+
     async def get_session(self, session_id: str) -> Session:
         request = api.GetSessionRequest(session_id=session_id)
         response = await self._connection.call("GetSession", request)
@@ -199,11 +230,18 @@ class AsyncClient:
         return events
 
     async def list_sessions(
-        self, *, agent: str | None = None, status: str | None = None, page_size: int = 100
+        self,
+        *,
+        agent: str | None = None,
+        status: str | None = None,
+        user: str | None = None,
+        page_size: int = 100,
     ) -> AsyncGenerator[api.SessionSummary]:
         """Sessions, newest first, fetched a page at a time."""
+        check_text(agent=agent or "", user=user or "")
+        stands = RunStatus(status).proto if status else None
         request = api.ListSessionsRequest(
-            agent=agent, status=RunStatus(status).proto if status else None, page_size=page_size
+            agent=agent, status=stands, user=user, page_size=page_size
         )
         async for page in self._pages("ListSessions", request):
             for session in page.sessions:

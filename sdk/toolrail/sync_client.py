@@ -74,6 +74,8 @@ class Client:
     deny = _blocking(AsyncClient.deny)
     answer = _blocking(AsyncClient.answer)
     resolve = _blocking(AsyncClient.resolve)
+    record_feedback = _blocking(AsyncClient.record_feedback)
+    get_stats = _blocking(AsyncClient.get_stats)
     get_session = _blocking(AsyncClient.get_session)
     get_memory = _blocking(AsyncClient.get_memory)
     events = _blocking(AsyncClient.events)

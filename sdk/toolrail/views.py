@@ -90,6 +90,11 @@ class Call:
         return request.expire_time.ToDatetime(UTC) if request.HasField("expire_time") else None
 
     @property
+    def feedback(self) -> event_pb2.FeedbackGiven | None:
+        """The latest verdict on whether it was of the right tool."""
+        return self.proto.feedback if self.proto.HasField("feedback") else None
+
+    @property
     def duration(self) -> float | None:
         """Seconds that its last attempt ran for."""
         return duration(self.proto.attempts[-1]) if self.proto.attempts else None

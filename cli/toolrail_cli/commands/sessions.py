@@ -15,6 +15,7 @@ Status = Literal["running", "waiting", "completed", "stopped", "cancelled", "fai
 def list_sessions(
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
     status: Annotated[Status | None, typer.Option(help="Only those that stand so.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
     limit: options.Limit = 50,
     address: options.Address = None,
     data_dir: options.DataDir = None,
@@ -29,7 +30,7 @@ def list_sessions(
     found = ask(
         address,
         data_dir,
-        lambda client: take(client.list_sessions(agent=agent, status=status), limit),
+        lambda client: take(client.list_sessions(agent=agent, status=status, user=user), limit),
     )
     rows = [documents.summary(each) for each in found]
     if json:

@@ -153,6 +153,7 @@ class CallView(google.protobuf.message.Message):
     APPROVAL_REQUEST_FIELD_NUMBER: builtins.int
     CHECKS_FIELD_NUMBER: builtins.int
     CHILD_SESSION_ID_FIELD_NUMBER: builtins.int
+    FEEDBACK_FIELD_NUMBER: builtins.int
     IS_ABRIDGED_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session's id."""
@@ -198,6 +199,10 @@ class CallView(google.protobuf.message.Message):
     def checks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.event_pb2.Outcome]:
         """What became of each attempt at its check, once that has passed."""
 
+    @property
+    def feedback(self) -> toolrail.v1.event_pb2.FeedbackGiven:
+        """The latest verdict on whether it was of the right tool."""
+
     def __init__(
         self,
         *,
@@ -213,10 +218,11 @@ class CallView(google.protobuf.message.Message):
         approval_request: toolrail.v1.event_pb2.ApprovalRequested | None = ...,
         checks: collections.abc.Iterable[toolrail.v1.event_pb2.Outcome] | None = ...,
         child_session_id: builtins.str | None = ...,
+        feedback: toolrail.v1.event_pb2.FeedbackGiven | None = ...,
         is_abridged: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "call", b"call", "failure", b"failure", "resolution", b"resolution"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "attempts", b"attempts", "call", b"call", "checks", b"checks", "child_session_id", b"child_session_id", "ended", b"ended", "failure", b"failure", "is_abridged", b"is_abridged", "late_outcomes", b"late_outcomes", "pending", b"pending", "resolution", b"resolution", "session_id", b"session_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "call", b"call", "failure", b"failure", "feedback", b"feedback", "resolution", b"resolution"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "attempts", b"attempts", "call", b"call", "checks", b"checks", "child_session_id", b"child_session_id", "ended", b"ended", "failure", b"failure", "feedback", b"feedback", "is_abridged", b"is_abridged", "late_outcomes", b"late_outcomes", "pending", b"pending", "resolution", b"resolution", "session_id", b"session_id"]) -> None: ...
 
 global___CallView = CallView
 
@@ -717,6 +723,7 @@ class ListSessionsRequest(google.protobuf.message.Message):
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     AGENT_FIELD_NUMBER: builtins.int
     STATUS_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
     page_size: builtins.int
     """How many: 50 if unset, and at most 1,000."""
     page_token: builtins.str
@@ -725,6 +732,8 @@ class ListSessionsRequest(google.protobuf.message.Message):
     """Only this agent's."""
     status: toolrail.v1.event_pb2.RunStatus.ValueType
     """Only those whose latest run stands so."""
+    user: builtins.str
+    """Only this user's."""
     def __init__(
         self,
         *,
@@ -732,8 +741,9 @@ class ListSessionsRequest(google.protobuf.message.Message):
         page_token: builtins.str | None = ...,
         agent: builtins.str | None = ...,
         status: toolrail.v1.event_pb2.RunStatus.ValueType | None = ...,
+        user: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "page_size", b"page_size", "page_token", b"page_token", "status", b"status"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "page_size", b"page_size", "page_token", b"page_token", "status", b"status", "user", b"user"]) -> None: ...
 
 global___ListSessionsRequest = ListSessionsRequest
 

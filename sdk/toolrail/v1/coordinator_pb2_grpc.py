@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from toolrail.v1 import coordinator_pb2 as toolrail_dot_v1_dot_coordinator__pb2
+from toolrail.v1 import stats_pb2 as toolrail_dot_v1_dot_stats__pb2
 
 GRPC_GENERATED_VERSION = '1.76.0'
 GRPC_VERSION = grpc.__version__
@@ -124,6 +125,16 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/ResolveCall',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ResolveCallRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ResolveCallResponse.FromString,
+                _registered_method=True)
+        self.RecordFeedback = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/RecordFeedback',
+                request_serializer=toolrail_dot_v1_dot_stats__pb2.RecordFeedbackRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_stats__pb2.RecordFeedbackResponse.FromString,
+                _registered_method=True)
+        self.GetStats = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/GetStats',
+                request_serializer=toolrail_dot_v1_dot_stats__pb2.GetStatsRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_stats__pb2.GetStatsResponse.FromString,
                 _registered_method=True)
         self.PublishCatalog = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/PublishCatalog',
@@ -272,6 +283,20 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RecordFeedback(self, request, context):
+        """Records whether a call was of the right tool.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetStats(self, request, context):
+        """Returns figures for each version of each agent and tool, with hints.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PublishCatalog(self, request, context):
         """Publishes a worker's app. A worker repeats it every few seconds to show that it is alive.
         """
@@ -385,6 +410,16 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.ResolveCall,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ResolveCallRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ResolveCallResponse.SerializeToString,
+            ),
+            'RecordFeedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordFeedback,
+                    request_deserializer=toolrail_dot_v1_dot_stats__pb2.RecordFeedbackRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_stats__pb2.RecordFeedbackResponse.SerializeToString,
+            ),
+            'GetStats': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStats,
+                    request_deserializer=toolrail_dot_v1_dot_stats__pb2.GetStatsRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_stats__pb2.GetStatsResponse.SerializeToString,
             ),
             'PublishCatalog': grpc.unary_unary_rpc_method_handler(
                     servicer.PublishCatalog,
@@ -889,6 +924,60 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/ResolveCall',
             toolrail_dot_v1_dot_coordinator__pb2.ResolveCallRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.ResolveCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordFeedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/RecordFeedback',
+            toolrail_dot_v1_dot_stats__pb2.RecordFeedbackRequest.SerializeToString,
+            toolrail_dot_v1_dot_stats__pb2.RecordFeedbackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStats(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/GetStats',
+            toolrail_dot_v1_dot_stats__pb2.GetStatsRequest.SerializeToString,
+            toolrail_dot_v1_dot_stats__pb2.GetStatsResponse.FromString,
             options,
             channel_credentials,
             insecure,

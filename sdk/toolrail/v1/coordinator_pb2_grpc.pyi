@@ -12,6 +12,7 @@ import collections.abc
 import grpc
 import grpc.aio
 import toolrail.v1.coordinator_pb2
+import toolrail.v1.stats_pb2
 import typing
 
 _T = typing.TypeVar("_T")
@@ -132,6 +133,18 @@ class CoordinatorServiceStub:
         toolrail.v1.coordinator_pb2.ResolveCallResponse,
     ]
     """Records what became of a write whose outcome was unknown."""
+
+    RecordFeedback: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.stats_pb2.RecordFeedbackRequest,
+        toolrail.v1.stats_pb2.RecordFeedbackResponse,
+    ]
+    """Records whether a call was of the right tool."""
+
+    GetStats: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.stats_pb2.GetStatsRequest,
+        toolrail.v1.stats_pb2.GetStatsResponse,
+    ]
+    """Returns figures for each version of each agent and tool, with hints."""
 
     PublishCatalog: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.PublishCatalogRequest,
@@ -261,6 +274,18 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.ResolveCallResponse,
     ]
     """Records what became of a write whose outcome was unknown."""
+
+    RecordFeedback: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.stats_pb2.RecordFeedbackRequest,
+        toolrail.v1.stats_pb2.RecordFeedbackResponse,
+    ]
+    """Records whether a call was of the right tool."""
+
+    GetStats: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.stats_pb2.GetStatsRequest,
+        toolrail.v1.stats_pb2.GetStatsResponse,
+    ]
+    """Returns figures for each version of each agent and tool, with hints."""
 
     PublishCatalog: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.PublishCatalogRequest,
@@ -426,6 +451,22 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.ResolveCallResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.ResolveCallResponse]]:
         """Records what became of a write whose outcome was unknown."""
+
+    @abc.abstractmethod
+    def RecordFeedback(
+        self,
+        request: toolrail.v1.stats_pb2.RecordFeedbackRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.stats_pb2.RecordFeedbackResponse, collections.abc.Awaitable[toolrail.v1.stats_pb2.RecordFeedbackResponse]]:
+        """Records whether a call was of the right tool."""
+
+    @abc.abstractmethod
+    def GetStats(
+        self,
+        request: toolrail.v1.stats_pb2.GetStatsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.stats_pb2.GetStatsResponse, collections.abc.Awaitable[toolrail.v1.stats_pb2.GetStatsResponse]]:
+        """Returns figures for each version of each agent and tool, with hints."""
 
     @abc.abstractmethod
     def PublishCatalog(

@@ -168,6 +168,7 @@ class Event(google.protobuf.message.Message):
     CHILD_REPORTED_FIELD_NUMBER: builtins.int
     FORKED_FIELD_NUMBER: builtins.int
     IMPORTED_FIELD_NUMBER: builtins.int
+    FEEDBACK_GIVEN_FIELD_NUMBER: builtins.int
     ORIGINAL_FIELD_NUMBER: builtins.int
     number: builtins.int
     """Its place in the log, from 1 with no gaps. 0 marks a transient event, which is not stored."""
@@ -305,6 +306,10 @@ class Event(google.protobuf.message.Message):
     def imported(self) -> global___Imported:
         """The events before this were made from a transcript."""
 
+    @property
+    def feedback_given(self) -> global___FeedbackGiven:
+        """Someone judged whether a call was of the right tool."""
+
     def __init__(
         self,
         *,
@@ -342,11 +347,12 @@ class Event(google.protobuf.message.Message):
         child_reported: global___ChildReported | None = ...,
         forked: global___Forked | None = ...,
         imported: global___Imported | None = ...,
+        feedback_given: global___FeedbackGiven | None = ...,
         original: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "original", b"original", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired", "tools_added", "results_clipped", "history_summarised", "answer_checked", "child_reported", "forked", "imported"] | None: ...
+    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "original", b"original", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired", "tools_added", "results_clipped", "history_summarised", "answer_checked", "child_reported", "forked", "imported", "feedback_given"] | None: ...
 
 global___Event = Event
 
@@ -1312,6 +1318,40 @@ class CallResolved(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["applied", b"applied", "by", b"by", "call", b"call", "note", b"note"]) -> None: ...
 
 global___CallResolved = CallResolved
+
+@typing.final
+class FeedbackGiven(google.protobuf.message.Message):
+    """Someone judged whether a call was of the right tool. The model never sees it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    RIGHT_TOOL_FIELD_NUMBER: builtins.int
+    EXPECTED_TOOL_FIELD_NUMBER: builtins.int
+    BY_FIELD_NUMBER: builtins.int
+    NOTE_FIELD_NUMBER: builtins.int
+    call: builtins.int
+    """The call's number."""
+    right_tool: builtins.bool
+    """Whether it was the right tool."""
+    expected_tool: builtins.str
+    """If it was not: the tool that should have been called, if any."""
+    by: builtins.str
+    """Who judged."""
+    note: builtins.str
+    """More for people to read."""
+    def __init__(
+        self,
+        *,
+        call: builtins.int | None = ...,
+        right_tool: builtins.bool | None = ...,
+        expected_tool: builtins.str | None = ...,
+        by: builtins.str | None = ...,
+        note: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by", b"by", "call", b"call", "expected_tool", b"expected_tool", "note", b"note", "right_tool", b"right_tool"]) -> None: ...
+
+global___FeedbackGiven = FeedbackGiven
 
 @typing.final
 class NoteAdded(google.protobuf.message.Message):

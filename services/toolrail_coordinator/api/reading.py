@@ -90,7 +90,7 @@ class ReadingService:
     async def list_sessions(
         self, tenant: str, request: api.ListSessionsRequest
     ) -> api.ListSessionsResponse:
-        check_labels(agent=request.agent)
+        check_labels(agent=request.agent, user=request.user)
         if request.status not in pb.RunStatus.values():
             raise invalid(f"{request.status} is not a status.")
         size = _page_size(request.page_size)
@@ -98,6 +98,7 @@ class ReadingService:
             tenant,
             before=_token_id(request.page_token),
             agent=request.agent,
+            user=request.user,
             status=RunStatus.of(request.status).value if request.status else "",
             limit=size + 1,
         )

@@ -25,7 +25,7 @@ _SESSION = text(f"SELECT {_COLUMNS} FROM sessions WHERE id = :id AND tenant = :t
 _SESSIONS = text(f"""
     SELECT {_COLUMNS} FROM sessions
     WHERE tenant = :tenant AND sessions.id < :before
-        AND :agent IN ('', agent) AND :status IN ('', status)
+        AND :agent IN ('', agent) AND :status IN ('', status) AND :user IN ('', end_user)
     ORDER BY sessions.id DESC LIMIT :limit""")
 _EVENTS = text("""
     SELECT number, body FROM (
@@ -56,11 +56,11 @@ class Reader:
         return rows[0] if rows else None
 
     async def sessions(
-        self, tenant: str, *, before: str, agent: str, status: str, limit: int
+        self, tenant: str, *, before: str, limit: int, **filters: str
     ) -> Sequence[Row]:
-        """Newest first, since ids grow with time."""
+        """Newest first, since ids grow with time. An empty agent, status or user matches all."""
         return await self._database.execute(
-            _SESSIONS, tenant=tenant, before=before, agent=agent, status=status, limit=limit
+            _SESSIONS, tenant=tenant, before=before, limit=limit, **filters
         )
 
     async def earlier_start(self, tenant: str, request_id: str) -> Row | None:
