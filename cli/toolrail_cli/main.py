@@ -5,7 +5,16 @@ import sys
 import typer
 
 from toolrail.errors import ToolrailError
-from toolrail_cli.commands import archives, calls, lint, models, private, services, sessions
+from toolrail_cli.commands import (
+    archives,
+    calls,
+    catalog,
+    lint,
+    models,
+    private,
+    services,
+    sessions,
+)
 
 
 def _group(description: str) -> typer.Typer:
@@ -59,6 +68,10 @@ for _action in (
 ):
     _calls.command()(_action)
 app.add_typer(_calls, name="calls")
+
+_catalog = _group("Read what workers have published.")
+_catalog.command("list")(catalog.list_catalog)
+app.add_typer(_catalog, name="catalog")
 
 
 def main() -> None:

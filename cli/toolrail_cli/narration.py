@@ -5,7 +5,7 @@ from textwrap import indent
 from rich.text import Text
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail.views import RunStatus, Session, duration
+from toolrail.views import RunStatus, Session, duration, label
 from toolrail_cli.terminal import brief, inert, out
 
 
@@ -146,5 +146,5 @@ def _remark(event: pb.Event) -> str | None:
 
 
 def _ending(outcome: pb.Outcome) -> str:
-    name = pb.Ending.Name(outcome.ending).removeprefix("ENDING_").replace("_", " ").lower()
+    name = label(outcome, "ending")
     return f"{name}: {outcome.cause}" if outcome.cause else name

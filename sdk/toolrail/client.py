@@ -12,6 +12,7 @@ from toolrail.errors import RequestError
 from toolrail.requesting import check_text, fork_request, import_requests, start_request
 from toolrail.stats import feedback_request, stats_request
 from toolrail.v1 import coordinator_pb2 as api
+from toolrail.v1.catalog_view_pb2 import GetCatalogRequest, GetCatalogResponse
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, ApprovalDecided, CallResolved, Event
 from toolrail.v1.stats_pb2 import GetStatsResponse
 from toolrail.views import Call, Run, RunStatus, Session
@@ -246,6 +247,11 @@ class AsyncClient:
         async for page in self._pages("ListSessions", request):
             for session in page.sessions:
                 yield session
+
+    async def get_catalog(self, *, with_findings: bool = False) -> GetCatalogResponse:
+        """The published apps and their live workers, and the current tools and agents."""
+        request = GetCatalogRequest(with_findings=with_findings)
+        return cast(GetCatalogResponse, await self._connection.call("GetCatalog", request))
 
     async def list_failed_calls(
         self, *, error: str | None = None, page_size: int = 100

@@ -78,6 +78,7 @@ class Client:
     get_stats = _blocking(AsyncClient.get_stats)
     get_session = _blocking(AsyncClient.get_session)
     get_memory = _blocking(AsyncClient.get_memory)
+    get_catalog = _blocking(AsyncClient.get_catalog)
     events = _blocking(AsyncClient.events)
     replay = _blocking(AsyncClient.replay)
     get_request = _blocking(AsyncClient.get_request)

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
+from google.protobuf.message import Message
+
 from toolrail.v1 import coordinator_pb2, event_pb2
 
 
@@ -187,6 +189,15 @@ class Session:
     @property
     def memory(self) -> dict[str, Any]:
         return {key: json.loads(value) for key, value in sorted(self.proto.memory.items())}
+
+
+def label(message: Message, field: str) -> str:
+    """An enum's value in plain words, such as "half open". An unspecified one has none."""
+    enum = message.DESCRIPTOR.fields_by_name[field].enum_type
+    assert enum, "the field is an enum"
+    value = enum.values_by_number.get(getattr(message, field) or -1)
+    prefix = enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
+    return value.name.removeprefix(prefix).replace("_", " ").lower() if value else ""
 
 
 def duration(outcome: event_pb2.Outcome) -> float | None:

@@ -19,10 +19,10 @@ def lint(app: options.App, ignore: Ignore = None, json: options.Json = False) ->
     from dataclasses import asdict
 
     from toolrail_cli.inspecting import inspect_app
-    from toolrail_cli.lint import rules
-    from toolrail_cli.lint.report import print_findings
+    from toolrail_cli.lint_report import print_findings
     from toolrail_cli.terminal import print_json
     from toolrail_coordinator.core.catalog import CatalogError, check_app
+    from toolrail_coordinator.lint import rules
 
     rules.check_rule_names(ignore or ())
     spec = inspect_app(app)

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from toolrail.v1 import catalog_view_pb2 as toolrail_dot_v1_dot_catalog__view__pb2
 from toolrail.v1 import coordinator_pb2 as toolrail_dot_v1_dot_coordinator__pb2
 from toolrail.v1 import stats_pb2 as toolrail_dot_v1_dot_stats__pb2
 
@@ -135,6 +136,11 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/GetStats',
                 request_serializer=toolrail_dot_v1_dot_stats__pb2.GetStatsRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_stats__pb2.GetStatsResponse.FromString,
+                _registered_method=True)
+        self.GetCatalog = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/GetCatalog',
+                request_serializer=toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogResponse.FromString,
                 _registered_method=True)
         self.PublishCatalog = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/PublishCatalog',
@@ -297,6 +303,13 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCatalog(self, request, context):
+        """Returns the published apps, the current tools and agents, and the live workers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PublishCatalog(self, request, context):
         """Publishes a worker's app. A worker repeats it every few seconds to show that it is alive.
         """
@@ -420,6 +433,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.GetStats,
                     request_deserializer=toolrail_dot_v1_dot_stats__pb2.GetStatsRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_stats__pb2.GetStatsResponse.SerializeToString,
+            ),
+            'GetCatalog': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCatalog,
+                    request_deserializer=toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogResponse.SerializeToString,
             ),
             'PublishCatalog': grpc.unary_unary_rpc_method_handler(
                     servicer.PublishCatalog,
@@ -978,6 +996,33 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/GetStats',
             toolrail_dot_v1_dot_stats__pb2.GetStatsRequest.SerializeToString,
             toolrail_dot_v1_dot_stats__pb2.GetStatsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCatalog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/GetCatalog',
+            toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogRequest.SerializeToString,
+            toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogResponse.FromString,
             options,
             channel_credentials,
             insecure,

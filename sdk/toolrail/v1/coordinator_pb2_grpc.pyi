@@ -11,6 +11,7 @@ import abc
 import collections.abc
 import grpc
 import grpc.aio
+import toolrail.v1.catalog_view_pb2
 import toolrail.v1.coordinator_pb2
 import toolrail.v1.stats_pb2
 import typing
@@ -145,6 +146,12 @@ class CoordinatorServiceStub:
         toolrail.v1.stats_pb2.GetStatsResponse,
     ]
     """Returns figures for each version of each agent and tool, with hints."""
+
+    GetCatalog: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.catalog_view_pb2.GetCatalogRequest,
+        toolrail.v1.catalog_view_pb2.GetCatalogResponse,
+    ]
+    """Returns the published apps, the current tools and agents, and the live workers."""
 
     PublishCatalog: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.PublishCatalogRequest,
@@ -286,6 +293,12 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.stats_pb2.GetStatsResponse,
     ]
     """Returns figures for each version of each agent and tool, with hints."""
+
+    GetCatalog: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.catalog_view_pb2.GetCatalogRequest,
+        toolrail.v1.catalog_view_pb2.GetCatalogResponse,
+    ]
+    """Returns the published apps, the current tools and agents, and the live workers."""
 
     PublishCatalog: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.PublishCatalogRequest,
@@ -467,6 +480,14 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.stats_pb2.GetStatsResponse, collections.abc.Awaitable[toolrail.v1.stats_pb2.GetStatsResponse]]:
         """Returns figures for each version of each agent and tool, with hints."""
+
+    @abc.abstractmethod
+    def GetCatalog(
+        self,
+        request: toolrail.v1.catalog_view_pb2.GetCatalogRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.catalog_view_pb2.GetCatalogResponse, collections.abc.Awaitable[toolrail.v1.catalog_view_pb2.GetCatalogResponse]]:
+        """Returns the published apps, the current tools and agents, and the live workers."""
 
     @abc.abstractmethod
     def PublishCatalog(

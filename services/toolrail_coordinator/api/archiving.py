@@ -10,7 +10,7 @@ from grpc import StatusCode
 from toolrail.payloads import chunks
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import Event
-from toolrail_coordinator.api.reading import ReadingService
+from toolrail_coordinator.api.cataloguing import CataloguingService
 from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid, reused_request_id
 from toolrail_coordinator.core.archives import from_transcript, native
 from toolrail_coordinator.core.archives.documents import (
@@ -32,7 +32,7 @@ from toolrail_coordinator.store.log import stamp
 MAX_IMPORT_BYTES = 256 * 2**20
 
 
-class ArchivingService(ReadingService):
+class ArchivingService(CataloguingService):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._database = database

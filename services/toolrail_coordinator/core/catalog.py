@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from toolrail.v1.catalog_pb2 import Agent, App, Tool
 from toolrail_coordinator.core import built_ins
 from toolrail_coordinator.core.schemas import compile_schema
@@ -20,6 +22,8 @@ class Version:
 
     app: App
     workers: dict[str, Sequence[str]]
+    id: str = ""
+    published: Timestamp | None = None
 
 
 class Catalog:
@@ -27,23 +31,34 @@ class Catalog:
 
     def __init__(self, versions: Iterable[Version] = ()) -> None:
         """`versions` come in the order in which they were first published."""
+        self.versions = list(versions)
         self._agents: dict[str, Agent] = {}
         self._tools: dict[str, Tool] = {}
         self._workers: dict[str, set[str]] = {}
         self._live_owners: dict[tuple[str, str], str] = {}
         self._toolboxes: dict[str, Toolbox] = {}
-        served: dict[str, Tool] = {}
-        for version in sorted(versions, key=lambda version: bool(version.workers)):
+        self._sources: dict[tuple[str, str], Version] = {}
+        served: dict[str, tuple[Tool, Version]] = {}
+        for version in sorted(self.versions, key=lambda version: bool(version.workers)):
             self._agents |= {agent.name: agent for agent in version.app.agents}
             self._tools |= {tool.name: tool for tool in version.app.tools}
+            self._sources |= dict.fromkeys(_names(version.app), version)
             if version.workers:
                 self._live_owners |= dict.fromkeys(_names(version.app), version.app.name)
             for tool in version.app.tools:
                 for worker, queues in version.workers.items():
                     if not queues or tool.queue in queues:
                         self._workers.setdefault(tool.contract, set()).add(worker)
-                        served[tool.name] = tool
-        self._tools |= served
+                        served[tool.name] = tool, version
+        for name, (tool, version) in served.items():
+            self._tools[name], self._sources["tool", name] = tool, version
+
+    def tools(self) -> list[tuple[Tool, Version]]:
+        """The current ones by name, each with the version that it is from."""
+        return [(self._tools[name], self._sources["tool", name]) for name in sorted(self._tools)]
+
+    def agents(self) -> list[tuple[Agent, Version]]:
+        return [(self._agents[name], self._sources["agent", name]) for name in sorted(self._agents)]
 
     def toolbox(self, name: str) -> Toolbox:
         """The agent and its tools as they are now."""

@@ -54,15 +54,15 @@ class Breakers:
             self._note(*row)
 
     def states(self) -> dict[tuple[str, str], int]:
-        """Of each tool that we have called: 0 closed, 1 half-open, 2 open. Any thread may ask."""
-        states = {}
-        for key, limit in list(self._limits.items()):
-            breaker = self._known.get(key)
-            if breaker and 0 < limit <= breaker.failures:
-                states[key] = 2 if time.monotonic() < breaker.open_until else 1
-            else:
-                states[key] = 0
-        return states
+        """Of each tool that we have called. Any thread may ask."""
+        return {key: self.state(*key, limit) for key, limit in list(self._limits.items())}
+
+    def state(self, tenant: str, tool: str, limit: int) -> int:
+        """0 closed, 1 half-open, 2 open."""
+        breaker = self._known.get((tenant, tool))
+        if not (breaker and 0 < limit <= breaker.failures):
+            return 0
+        return 2 if time.monotonic() < breaker.open_until else 1
 
     def is_closed(self, tenant: str, tool: Tool) -> bool:
         self._limits[tenant, tool.name] = tool.breaker_failures

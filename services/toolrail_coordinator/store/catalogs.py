@@ -5,6 +5,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
+from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import text
 
 from toolrail.v1.catalog_pb2 import App
@@ -29,7 +30,7 @@ _PUBLISH = text("""
 _LEAVE = text("DELETE FROM workers WHERE tenant = :tenant AND id = :worker")
 # Each version with a live worker, and of each app the version that had one last.
 _VERSIONS = text("""
-    SELECT apps.tenant, digest, workers.id AS worker, queues
+    SELECT apps.tenant, digest, published_at, workers.id AS worker, queues
     FROM (
         SELECT tenant, digest, published_at,
             rank() OVER (PARTITION BY tenant, name ORDER BY seen_at DESC) = 1 AS seen_last
@@ -95,10 +96,13 @@ class Catalogs:
                 return
             apps: dict[bytes, App] = {}
             versions: defaultdict[str, dict[bytes, Version]] = defaultdict(dict)
-            for tenant, digest, worker, queues in rows:
+            for tenant, digest, published_at, worker, queues in rows:
                 if digest not in apps:
                     apps[digest] = self._apps.get(digest) or await self._fetch(tenant, digest)
-                version = versions[tenant].setdefault(digest, Version(apps[digest], {}))
+                published = Timestamp(seconds=int(published_at.timestamp()))
+                version = versions[tenant].setdefault(
+                    digest, Version(apps[digest], {}, digest.hex()[:12], published)
+                )
                 if worker:
                     version.workers[worker] = queues
             self._catalogs = {tenant: Catalog(each.values()) for tenant, each in versions.items()}

@@ -31,6 +31,7 @@ async def test_tenants_see_only_their_own_and_cannot_crowd_each_other_out(own_fl
         a, b = ([fleet.client(each, api_key=key) for each in fleet.coordinators] for key in tenants)
         await fleet.worker(api_key="key-a", processes=1)
         assert (await refusal(b[0].run("agent", "hi"))).status == "NOT_FOUND"
+        assert not (await b[0].get_catalog()).ListFields()
         await fleet.worker(api_key="key-b")
 
         stuck = call("keyed_write", label="a", on="shared name", until="never")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import combinations, pairwise
 
 from toolrail.v1.catalog_pb2 import Agent, App, Tool
-from toolrail_cli.lint.findings import Finding
-from toolrail_cli.lint.language import pairs, sentences, terms, words
-from toolrail_cli.lint.parameters import Parameter
 from toolrail_coordinator.core.toolbox import matches
+from toolrail_coordinator.lint.findings import Finding
+from toolrail_coordinator.lint.language import pairs, sentences, terms, words
+from toolrail_coordinator.lint.parameters import Parameter
 
 _MOST_TOOLS = 20
 _SUB_AGENT = "agent:"

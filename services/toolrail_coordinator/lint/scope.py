@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from toolrail.v1.catalog_pb2 import Tool
-from toolrail_cli.lint.findings import Finding
-from toolrail_cli.lint.language import kinds_of_action, sentences, vocabulary
-from toolrail_cli.lint.parameters import Parameter
+from toolrail_coordinator.lint.findings import Finding
+from toolrail_coordinator.lint.language import kinds_of_action, sentences, vocabulary
+from toolrail_coordinator.lint.parameters import Parameter
 
 _SELECTORS = vocabulary("action op operation subcommand verb")
 _POSSIBLE_SELECTORS = _SELECTORS | vocabulary("cmd command method mode task")

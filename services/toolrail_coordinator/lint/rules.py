@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from toolrail.errors import SetupError
 from toolrail.v1.catalog_pb2 import App, Tool
-from toolrail_cli.lint import arguments, choices, descriptions, keywords, scope, toolsets
-from toolrail_cli.lint.findings import Finding
+from toolrail_coordinator.lint import arguments, choices, descriptions, keywords, scope, toolsets
+from toolrail_coordinator.lint.findings import Finding
 
 # These names are public: `--ignore` takes them.
 _TOOL_RULES: dict[str, Callable[[Tool], Iterable[Finding]]] = {

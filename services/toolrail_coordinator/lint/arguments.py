@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from toolrail.v1.catalog_pb2 import Tool
-from toolrail_cli.lint.findings import Finding
-from toolrail_cli.lint.language import vocabulary, words
-from toolrail_cli.lint.parameters import Parameter
 from toolrail_coordinator.core import references
 from toolrail_coordinator.core.schemas import Schema
+from toolrail_coordinator.lint.findings import Finding
+from toolrail_coordinator.lint.language import vocabulary, words
+from toolrail_coordinator.lint.parameters import Parameter
 
 _PAGING = vocabulary("cursor limit max offset page sort")
 _PLACEHOLDER = re.compile(

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from toolrail_cli.lint.findings import Finding
 from toolrail_cli.terminal import brief, out
+from toolrail_coordinator.lint.findings import Finding
 
 _LONGEST_LINE = 2000
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from toolrail.v1.catalog_pb2 import Tool
-from toolrail_cli.lint.findings import Finding
-from toolrail_cli.lint.language import is_known_language, sentences, vocabulary, words
-from toolrail_cli.lint.parameters import Parameter
+from toolrail_coordinator.lint.findings import Finding
+from toolrail_coordinator.lint.language import is_known_language, sentences, vocabulary, words
+from toolrail_coordinator.lint.parameters import Parameter
 
 # Escapes stand for curly quotes, corner brackets and full-width punctuation.
 _QUOTED = r"""(?<![A-Za-z])['"`\u2018\u201c\u300c][\w ./+-]{1,30}['"`\u2019\u201d\u300d]"""

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from toolrail.v1.catalog_pb2 import Tool
-from toolrail_cli.lint.findings import Finding
-from toolrail_cli.lint.language import is_known_language, terms, words
-from toolrail_cli.lint.parameters import Parameter
+from toolrail_coordinator.lint.findings import Finding
+from toolrail_coordinator.lint.language import is_known_language, terms, words
+from toolrail_coordinator.lint.parameters import Parameter
 
 _FEW_WORDS = 5
 _DESCRIBE = "Say what it does, when to use it and what it returns"

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from toolrail import Agent, Tool, tool
 from toolrail.v1.catalog_pb2 import App
-from toolrail_cli.lint.rules import RULES, lint
 from toolrail_coordinator.core.grammar import UNSAFE
+from toolrail_coordinator.lint.rules import RULES, lint
 
 GOOD = "Look up the status and delivery date of one order. Not for refunds."
 TEXT = {"type": "string", "description": "As the customer gave it."}

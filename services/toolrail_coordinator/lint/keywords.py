@@ -6,9 +6,9 @@ from typing import Any
 
 from toolrail.schemas import Schema
 from toolrail.v1.catalog_pb2 import Tool
-from toolrail_cli.lint.findings import Finding
-from toolrail_cli.lint.parameters import Parameter
 from toolrail_coordinator.core.grammar import UNSAFE
+from toolrail_coordinator.lint.findings import Finding
+from toolrail_coordinator.lint.parameters import Parameter
 
 _IN_A_CHECK = "Put that rule in the description, and enforce it in the tool's `check`."
 # xgrammar accepts these and does nothing with them.

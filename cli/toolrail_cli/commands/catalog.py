@@ -1,0 +1,53 @@
+"""Reading the catalog."""
+
+from toolrail_cli.commands import options
+
+
+def list_catalog(
+    address: options.Address = None, data_dir: options.DataDir = None, json: options.Json = False
+) -> None:
+    """List the published tools, the versions of their apps, and the live workers."""
+    from toolrail.views import label
+    from toolrail_cli import documents
+    from toolrail_cli.connecting import ask
+    from toolrail_cli.listing import print_table
+    from toolrail_cli.terminal import out, print_json
+
+    catalog = ask(address, data_dir, lambda client: client.get_catalog())
+    if json:
+        print_json(documents.message(catalog))
+        return
+    if not catalog.versions:
+        out.print("Nothing is published. Start a worker with `toolrail worker APP`.")
+        return
+    print_table(
+        ["TOOL", "EFFECT", "CONTRACT", "APP", "VERSION", "QUEUE", "WORKERS", "BREAKER"],
+        (
+            [
+                *(tool.name, label(tool, "effect"), tool.contract, each.app, each.version),
+                *(tool.queue, len(each.workers), label(each, "breaker") or "none"),
+            ]
+            for each in catalog.tools
+            for tool in [each.tool]
+        ),
+    )
+    out.print()
+    print_table(
+        ["APP", "VERSION", "PUBLISHED (UTC)", "AGENTS", "TOOLS", "WORKERS"],
+        (
+            [
+                *(each.app.name, each.id, f"{each.publish_time.ToDatetime():%Y-%m-%d %H:%M:%S}"),
+                *(len(each.app.agents), len(each.app.tools), len(each.workers)),
+            ]
+            for each in catalog.versions
+        ),
+    )
+    out.print()
+    print_table(
+        ["WORKER", "APP", "VERSION", "QUEUES"],
+        (
+            [worker.id, each.app.name, each.id, ", ".join(worker.queues) or "all"]
+            for each in catalog.versions
+            for worker in each.workers
+        ),
+    )
