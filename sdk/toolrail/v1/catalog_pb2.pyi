@@ -260,6 +260,7 @@ class Tool(google.protobuf.message.Message):
     BUILT_IN_FIELD_NUMBER: builtins.int
     BY_REFERENCE_FIELD_NUMBER: builtins.int
     SHOWN_PARAMETERS_FIELD_NUMBER: builtins.int
+    HOOK_SECONDS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Unique in the tenant's catalog."""
     description: builtins.str
@@ -306,6 +307,8 @@ class Tool(google.protobuf.message.Message):
     """Set if the coordinator answers its calls itself."""
     shown_parameters: builtins.str
     """Once pinned: `parameters` as the model sees them, where that differs."""
+    hook_seconds: builtins.float
+    """How long its `on_cancel` hook may run; 0 if it has none. Having one is part of the contract."""
     @property
     def keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Templates such as "order:{order_id}" that name the resources that a call touches."""
@@ -352,8 +355,9 @@ class Tool(google.protobuf.message.Message):
         built_in: global___BuiltIn.ValueType | None = ...,
         by_reference: collections.abc.Iterable[builtins.str] | None = ...,
         shown_parameters: builtins.str | None = ...,
+        hook_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_seconds", b"approval_seconds", "breaker_failures", b"breaker_failures", "breaker_seconds", b"breaker_seconds", "built_in", b"built_in", "by_reference", b"by_reference", "concurrency", b"concurrency", "contract", b"contract", "description", b"description", "effect", b"effect", "effect_is_assumed", b"effect_is_assumed", "ends_run", b"ends_run", "errors", b"errors", "examples", b"examples", "has_check", b"has_check", "idempotent", b"idempotent", "isolated", b"isolated", "keys", b"keys", "name", b"name", "output", b"output", "parameters", b"parameters", "polled", b"polled", "queue", b"queue", "rate", b"rate", "retries", b"retries", "shown_parameters", b"shown_parameters", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_seconds", b"approval_seconds", "breaker_failures", b"breaker_failures", "breaker_seconds", b"breaker_seconds", "built_in", b"built_in", "by_reference", b"by_reference", "concurrency", b"concurrency", "contract", b"contract", "description", b"description", "effect", b"effect", "effect_is_assumed", b"effect_is_assumed", "ends_run", b"ends_run", "errors", b"errors", "examples", b"examples", "has_check", b"has_check", "hook_seconds", b"hook_seconds", "idempotent", b"idempotent", "isolated", b"isolated", "keys", b"keys", "name", b"name", "output", b"output", "parameters", b"parameters", "polled", b"polled", "queue", b"queue", "rate", b"rate", "retries", b"retries", "shown_parameters", b"shown_parameters", "timeout_seconds", b"timeout_seconds"]) -> None: ...
 
 global___Tool = Tool
 

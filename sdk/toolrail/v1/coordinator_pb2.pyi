@@ -155,6 +155,8 @@ class CallView(google.protobuf.message.Message):
     CHILD_SESSION_ID_FIELD_NUMBER: builtins.int
     FEEDBACK_FIELD_NUMBER: builtins.int
     IS_ABRIDGED_FIELD_NUMBER: builtins.int
+    CHECKPOINT_FIELD_NUMBER: builtins.int
+    HOOKS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session's id."""
     ended: builtins.bool
@@ -167,6 +169,8 @@ class CallView(google.protobuf.message.Message):
     """Whether parts were left out of this response: its outcomes' results, memory writes and details,
     and if that was not enough, its arguments and messages. ReadResults has them.
     """
+    checkpoint: builtins.str
+    """Its last checkpoint, as JSON text; empty for none."""
     @property
     def call(self) -> toolrail.v1.event_pb2.Call:
         """The call as the model made it."""
@@ -203,6 +207,10 @@ class CallView(google.protobuf.message.Message):
     def feedback(self) -> toolrail.v1.event_pb2.FeedbackGiven:
         """The latest verdict on whether it was of the right tool."""
 
+    @property
+    def hooks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.event_pb2.Outcome]:
+        """What became of each attempt at its `on_cancel` hook. One that is under way has no ending yet."""
+
     def __init__(
         self,
         *,
@@ -220,9 +228,11 @@ class CallView(google.protobuf.message.Message):
         child_session_id: builtins.str | None = ...,
         feedback: toolrail.v1.event_pb2.FeedbackGiven | None = ...,
         is_abridged: builtins.bool | None = ...,
+        checkpoint: builtins.str | None = ...,
+        hooks: collections.abc.Iterable[toolrail.v1.event_pb2.Outcome] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "call", b"call", "failure", b"failure", "feedback", b"feedback", "resolution", b"resolution"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "attempts", b"attempts", "call", b"call", "checks", b"checks", "child_session_id", b"child_session_id", "ended", b"ended", "failure", b"failure", "feedback", b"feedback", "is_abridged", b"is_abridged", "late_outcomes", b"late_outcomes", "pending", b"pending", "resolution", b"resolution", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "approval_request", b"approval_request", "attempts", b"attempts", "call", b"call", "checkpoint", b"checkpoint", "checks", b"checks", "child_session_id", b"child_session_id", "ended", b"ended", "failure", b"failure", "feedback", b"feedback", "hooks", b"hooks", "is_abridged", b"is_abridged", "late_outcomes", b"late_outcomes", "pending", b"pending", "resolution", b"resolution", "session_id", b"session_id"]) -> None: ...
 
 global___CallView = CallView
 

@@ -5,6 +5,7 @@ import warnings
 
 from toolrail.v1 import catalog_view_pb2 as toolrail_dot_v1_dot_catalog__view__pb2
 from toolrail.v1 import coordinator_pb2 as toolrail_dot_v1_dot_coordinator__pb2
+from toolrail.v1 import file_pb2 as toolrail_dot_v1_dot_file__pb2
 from toolrail.v1 import stats_pb2 as toolrail_dot_v1_dot_stats__pb2
 
 GRPC_GENERATED_VERSION = '1.76.0'
@@ -71,6 +72,11 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/ReadResults',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ReadResultsRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ReadResultsResponse.FromString,
+                _registered_method=True)
+        self.DownloadFile = channel.unary_stream(
+                '/toolrail.v1.CoordinatorService/DownloadFile',
+                request_serializer=toolrail_dot_v1_dot_file__pb2.DownloadFileRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_file__pb2.DownloadFileResponse.FromString,
                 _registered_method=True)
         self.GetMemory = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/GetMemory',
@@ -157,6 +163,16 @@ class CoordinatorServiceStub(object):
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeResponse.FromString,
                 _registered_method=True)
+        self.FetchFile = channel.unary_stream(
+                '/toolrail.v1.CoordinatorService/FetchFile',
+                request_serializer=toolrail_dot_v1_dot_file__pb2.FetchFileRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_file__pb2.FetchFileResponse.FromString,
+                _registered_method=True)
+        self.StoreFile = channel.stream_unary(
+                '/toolrail.v1.CoordinatorService/StoreFile',
+                request_serializer=toolrail_dot_v1_dot_file__pb2.StoreFileRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_file__pb2.StoreFileResponse.FromString,
+                _registered_method=True)
 
 
 class CoordinatorServiceServicer(object):
@@ -207,6 +223,13 @@ class CoordinatorServiceServicer(object):
 
     def ReadResults(self, request, context):
         """Streams whole results, whatever their size.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DownloadFile(self, request, context):
+        """Streams a file of a session.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -331,6 +354,20 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchFile(self, request, context):
+        """For workers: streams the bytes of a file that an attempt takes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StoreFile(self, request_iterator, context):
+        """For workers: commits the bytes of a file, before the outcome that names it is reported.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CoordinatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -368,6 +405,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.ReadResults,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ReadResultsRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ReadResultsResponse.SerializeToString,
+            ),
+            'DownloadFile': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadFile,
+                    request_deserializer=toolrail_dot_v1_dot_file__pb2.DownloadFileRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_file__pb2.DownloadFileResponse.SerializeToString,
             ),
             'GetMemory': grpc.unary_unary_rpc_method_handler(
                     servicer.GetMemory,
@@ -453,6 +495,16 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.StageOutcome,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeResponse.SerializeToString,
+            ),
+            'FetchFile': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchFile,
+                    request_deserializer=toolrail_dot_v1_dot_file__pb2.FetchFileRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_file__pb2.FetchFileResponse.SerializeToString,
+            ),
+            'StoreFile': grpc.stream_unary_rpc_method_handler(
+                    servicer.StoreFile,
+                    request_deserializer=toolrail_dot_v1_dot_file__pb2.StoreFileRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_file__pb2.StoreFileResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -645,6 +697,33 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/ReadResults',
             toolrail_dot_v1_dot_coordinator__pb2.ReadResultsRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.ReadResultsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/DownloadFile',
+            toolrail_dot_v1_dot_file__pb2.DownloadFileRequest.SerializeToString,
+            toolrail_dot_v1_dot_file__pb2.DownloadFileResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1104,6 +1183,60 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/StageOutcome',
             toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.StageOutcomeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/FetchFile',
+            toolrail_dot_v1_dot_file__pb2.FetchFileRequest.SerializeToString,
+            toolrail_dot_v1_dot_file__pb2.FetchFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StoreFile(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/toolrail.v1.CoordinatorService/StoreFile',
+            toolrail_dot_v1_dot_file__pb2.StoreFileRequest.SerializeToString,
+            toolrail_dot_v1_dot_file__pb2.StoreFileResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -13,6 +13,7 @@ import grpc
 import grpc.aio
 import toolrail.v1.catalog_view_pb2
 import toolrail.v1.coordinator_pb2
+import toolrail.v1.file_pb2
 import toolrail.v1.stats_pb2
 import typing
 
@@ -68,6 +69,12 @@ class CoordinatorServiceStub:
         toolrail.v1.coordinator_pb2.ReadResultsResponse,
     ]
     """Streams whole results, whatever their size."""
+
+    DownloadFile: grpc.UnaryStreamMultiCallable[
+        toolrail.v1.file_pb2.DownloadFileRequest,
+        toolrail.v1.file_pb2.DownloadFileResponse,
+    ]
+    """Streams a file of a session."""
 
     GetMemory: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.GetMemoryRequest,
@@ -171,6 +178,18 @@ class CoordinatorServiceStub:
     ]
     """For workers: takes an outcome that is too large for Redis, for the session's owner to collect."""
 
+    FetchFile: grpc.UnaryStreamMultiCallable[
+        toolrail.v1.file_pb2.FetchFileRequest,
+        toolrail.v1.file_pb2.FetchFileResponse,
+    ]
+    """For workers: streams the bytes of a file that an attempt takes."""
+
+    StoreFile: grpc.StreamUnaryMultiCallable[
+        toolrail.v1.file_pb2.StoreFileRequest,
+        toolrail.v1.file_pb2.StoreFileResponse,
+    ]
+    """For workers: commits the bytes of a file, before the outcome that names it is reported."""
+
 class CoordinatorServiceAsyncStub:
     """Runs agents and reads their logs. Any coordinator answers for any session."""
 
@@ -215,6 +234,12 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.ReadResultsResponse,
     ]
     """Streams whole results, whatever their size."""
+
+    DownloadFile: grpc.aio.UnaryStreamMultiCallable[
+        toolrail.v1.file_pb2.DownloadFileRequest,
+        toolrail.v1.file_pb2.DownloadFileResponse,
+    ]
+    """Streams a file of a session."""
 
     GetMemory: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.GetMemoryRequest,
@@ -318,6 +343,18 @@ class CoordinatorServiceAsyncStub:
     ]
     """For workers: takes an outcome that is too large for Redis, for the session's owner to collect."""
 
+    FetchFile: grpc.aio.UnaryStreamMultiCallable[
+        toolrail.v1.file_pb2.FetchFileRequest,
+        toolrail.v1.file_pb2.FetchFileResponse,
+    ]
+    """For workers: streams the bytes of a file that an attempt takes."""
+
+    StoreFile: grpc.aio.StreamUnaryMultiCallable[
+        toolrail.v1.file_pb2.StoreFileRequest,
+        toolrail.v1.file_pb2.StoreFileResponse,
+    ]
+    """For workers: commits the bytes of a file, before the outcome that names it is reported."""
+
 class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
     """Runs agents and reads their logs. Any coordinator answers for any session."""
 
@@ -376,6 +413,14 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[toolrail.v1.coordinator_pb2.ReadResultsResponse], collections.abc.AsyncIterator[toolrail.v1.coordinator_pb2.ReadResultsResponse]]:
         """Streams whole results, whatever their size."""
+
+    @abc.abstractmethod
+    def DownloadFile(
+        self,
+        request: toolrail.v1.file_pb2.DownloadFileRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolrail.v1.file_pb2.DownloadFileResponse], collections.abc.AsyncIterator[toolrail.v1.file_pb2.DownloadFileResponse]]:
+        """Streams a file of a session."""
 
     @abc.abstractmethod
     def GetMemory(
@@ -512,5 +557,21 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.StageOutcomeResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.StageOutcomeResponse]]:
         """For workers: takes an outcome that is too large for Redis, for the session's owner to collect."""
+
+    @abc.abstractmethod
+    def FetchFile(
+        self,
+        request: toolrail.v1.file_pb2.FetchFileRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolrail.v1.file_pb2.FetchFileResponse], collections.abc.AsyncIterator[toolrail.v1.file_pb2.FetchFileResponse]]:
+        """For workers: streams the bytes of a file that an attempt takes."""
+
+    @abc.abstractmethod
+    def StoreFile(
+        self,
+        request_iterator: _MaybeAsyncIterator[toolrail.v1.file_pb2.StoreFileRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.file_pb2.StoreFileResponse, collections.abc.Awaitable[toolrail.v1.file_pb2.StoreFileResponse]]:
+        """For workers: commits the bytes of a file, before the outcome that names it is reported."""
 
 def add_CoordinatorServiceServicer_to_server(servicer: CoordinatorServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -15,6 +15,7 @@ import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import sys
 import toolrail.v1.catalog_pb2
+import toolrail.v1.file_pb2
 import typing
 
 if sys.version_info >= (3, 10):
@@ -168,6 +169,11 @@ class Event(google.protobuf.message.Message):
     CHILD_REPORTED_FIELD_NUMBER: builtins.int
     FORKED_FIELD_NUMBER: builtins.int
     IMPORTED_FIELD_NUMBER: builtins.int
+    CALL_PROGRESS_FIELD_NUMBER: builtins.int
+    CHECKPOINT_SAVED_FIELD_NUMBER: builtins.int
+    CALL_GIVEN_UP_FIELD_NUMBER: builtins.int
+    HOOK_SENT_FIELD_NUMBER: builtins.int
+    HOOK_ENDED_FIELD_NUMBER: builtins.int
     FEEDBACK_GIVEN_FIELD_NUMBER: builtins.int
     ORIGINAL_FIELD_NUMBER: builtins.int
     number: builtins.int
@@ -307,6 +313,26 @@ class Event(google.protobuf.message.Message):
         """The events before this were made from a transcript."""
 
     @property
+    def call_progress(self) -> global___CallProgress:
+        """Transient: how far a running call has got."""
+
+    @property
+    def checkpoint_saved(self) -> global___CheckpointSaved:
+        """A running call saved a value for its next attempt and its hook."""
+
+    @property
+    def call_given_up(self) -> global___CallGivenUp:
+        """A call gets no more attempts. Its hook runs, and then it gets its result."""
+
+    @property
+    def hook_sent(self) -> global___HookSent:
+        """An attempt at a call's `on_cancel` hook went to the workers."""
+
+    @property
+    def hook_ended(self) -> global___HookEnded:
+        """That attempt ended."""
+
+    @property
     def feedback_given(self) -> global___FeedbackGiven:
         """Someone judged whether a call was of the right tool."""
 
@@ -347,12 +373,17 @@ class Event(google.protobuf.message.Message):
         child_reported: global___ChildReported | None = ...,
         forked: global___Forked | None = ...,
         imported: global___Imported | None = ...,
+        call_progress: global___CallProgress | None = ...,
+        checkpoint_saved: global___CheckpointSaved | None = ...,
+        call_given_up: global___CallGivenUp | None = ...,
+        hook_sent: global___HookSent | None = ...,
+        hook_ended: global___HookEnded | None = ...,
         feedback_given: global___FeedbackGiven | None = ...,
         original: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "original", b"original", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired", "tools_added", "results_clipped", "history_summarised", "answer_checked", "child_reported", "forked", "imported", "feedback_given"] | None: ...
+    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_given_up", b"call_given_up", "call_progress", b"call_progress", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "checkpoint_saved", b"checkpoint_saved", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "hook_ended", b"hook_ended", "hook_sent", b"hook_sent", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_given_up", b"call_given_up", "call_progress", b"call_progress", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "checkpoint_saved", b"checkpoint_saved", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "hook_ended", b"hook_ended", "hook_sent", b"hook_sent", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "original", b"original", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired", "tools_added", "results_clipped", "history_summarised", "answer_checked", "child_reported", "forked", "imported", "call_progress", "checkpoint_saved", "call_given_up", "hook_sent", "hook_ended", "feedback_given"] | None: ...
 
 global___Event = Event
 
@@ -461,6 +492,7 @@ class Parent(google.protobuf.message.Message):
     CALL_FIELD_NUMBER: builtins.int
     ALLOWANCE_FIELD_NUMBER: builtins.int
     UNKNOWN_WRITES_FIELD_NUMBER: builtins.int
+    FILES_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The parent session's id."""
     call: builtins.int
@@ -473,6 +505,10 @@ class Parent(google.protobuf.message.Message):
     def unknown_writes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """Hashes of the writes of unknown outcome that the parent knows of."""
 
+    @property
+    def files(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.file_pb2.FileInfo]:
+        """The parent's files that the task names."""
+
     def __init__(
         self,
         *,
@@ -480,9 +516,10 @@ class Parent(google.protobuf.message.Message):
         call: builtins.int | None = ...,
         allowance: global___Allowance | None = ...,
         unknown_writes: collections.abc.Iterable[builtins.bytes] | None = ...,
+        files: collections.abc.Iterable[toolrail.v1.file_pb2.FileInfo] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["allowance", b"allowance"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "call", b"call", "session_id", b"session_id", "unknown_writes", b"unknown_writes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "call", b"call", "files", b"files", "session_id", b"session_id", "unknown_writes", b"unknown_writes"]) -> None: ...
 
 global___Parent = Parent
 
@@ -957,6 +994,8 @@ class Outcome(google.protobuf.message.Message):
     APPROVAL_FIELD_NUMBER: builtins.int
     IS_JSON_FIELD_NUMBER: builtins.int
     WITHHELD_BYTES_FIELD_NUMBER: builtins.int
+    FILES_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
     ending: global___Ending.ValueType
     """How it ended."""
     worker: builtins.str
@@ -993,6 +1032,14 @@ class Outcome(google.protobuf.message.Message):
     def approval(self) -> global___ApprovalWanted:
         """From a check: that a person must approve the call."""
 
+    @property
+    def files(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.file_pb2.FileInfo]:
+        """The files that `result` holds."""
+
+    @property
+    def progress(self) -> global___CallProgress:
+        """The last progress that the attempt reported, if any."""
+
     def __init__(
         self,
         *,
@@ -1009,11 +1056,135 @@ class Outcome(google.protobuf.message.Message):
         approval: global___ApprovalWanted | None = ...,
         is_json: builtins.bool | None = ...,
         withheld_bytes: builtins.int | None = ...,
+        files: collections.abc.Iterable[toolrail.v1.file_pb2.FileInfo] | None = ...,
+        progress: global___CallProgress | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["approval", b"approval", "end_time", b"end_time", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "is_json", b"is_json", "memory", b"memory", "result", b"result", "start_time", b"start_time", "transient", b"transient", "withheld_bytes", b"withheld_bytes", "worker", b"worker"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval", b"approval", "end_time", b"end_time", "progress", b"progress", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "files", b"files", "is_json", b"is_json", "memory", b"memory", "progress", b"progress", "result", b"result", "start_time", b"start_time", "transient", b"transient", "withheld_bytes", b"withheld_bytes", "worker", b"worker"]) -> None: ...
 
 global___Outcome = Outcome
+
+@typing.final
+class CallProgress(google.protobuf.message.Message):
+    """How far a running call has got. Each replaces the call's last, and some may be skipped."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    FRACTION_FIELD_NUMBER: builtins.int
+    call: builtins.int
+    """The call's number."""
+    message: builtins.str
+    """The tool's own words, up to 500 characters."""
+    fraction: builtins.float
+    """From 0 to 1, if the tool knows."""
+    def __init__(
+        self,
+        *,
+        call: builtins.int | None = ...,
+        message: builtins.str | None = ...,
+        fraction: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_fraction", b"_fraction", "fraction", b"fraction"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_fraction", b"_fraction", "call", b"call", "fraction", b"fraction", "message", b"message"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_fraction", b"_fraction"]) -> typing.Literal["fraction"] | None: ...
+
+global___CallProgress = CallProgress
+
+@typing.final
+class CheckpointSaved(google.protobuf.message.Message):
+    """A running call saved a value for its next attempt and its hook."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    call: builtins.int
+    """The call's number."""
+    value: builtins.str
+    """The value as JSON text. Empty text clears it."""
+    def __init__(
+        self,
+        *,
+        call: builtins.int | None = ...,
+        value: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "value", b"value"]) -> None: ...
+
+global___CheckpointSaved = CheckpointSaved
+
+@typing.final
+class CallGivenUp(google.protobuf.message.Message):
+    """A call gets no more attempts. Its hook runs, and then it gets its result."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    OUTCOME_FIELD_NUMBER: builtins.int
+    call: builtins.int
+    """The call's number."""
+    @property
+    def outcome(self) -> global___Outcome:
+        """What became of the attempt that this ends, if there is one."""
+
+    def __init__(
+        self,
+        *,
+        call: builtins.int | None = ...,
+        outcome: global___Outcome | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["outcome", b"outcome"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "outcome", b"outcome"]) -> None: ...
+
+global___CallGivenUp = CallGivenUp
+
+@typing.final
+class HookSent(google.protobuf.message.Message):
+    """An attempt at a call's `on_cancel` hook went to the workers."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    TOKEN_FIELD_NUMBER: builtins.int
+    call: builtins.int
+    """The call's number."""
+    token: builtins.bytes
+    """Random bytes that name the attempt to workers."""
+    def __init__(
+        self,
+        *,
+        call: builtins.int | None = ...,
+        token: builtins.bytes | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "token", b"token"]) -> None: ...
+
+global___HookSent = HookSent
+
+@typing.final
+class HookEnded(google.protobuf.message.Message):
+    """An attempt at a call's `on_cancel` hook ended. This is never the call's result."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    OUTCOME_FIELD_NUMBER: builtins.int
+    call: builtins.int
+    """The call's number."""
+    @property
+    def outcome(self) -> global___Outcome:
+        """What became of the attempt."""
+
+    def __init__(
+        self,
+        *,
+        call: builtins.int | None = ...,
+        outcome: global___Outcome | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["outcome", b"outcome"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "outcome", b"outcome"]) -> None: ...
+
+global___HookEnded = HookEnded
 
 @typing.final
 class ApprovalWanted(google.protobuf.message.Message):

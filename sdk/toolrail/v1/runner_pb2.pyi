@@ -23,6 +23,7 @@ class ToRunner(google.protobuf.message.Message):
 
     START_FIELD_NUMBER: builtins.int
     STOP_FIELD_NUMBER: builtins.int
+    SAVED_FIELD_NUMBER: builtins.int
     @property
     def start(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Job]:
         """Attempts to run."""
@@ -31,13 +32,18 @@ class ToRunner(google.protobuf.message.Message):
     def stop(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """The tokens of attempts to cancel."""
 
+    @property
+    def saved(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.transport_pb2.Checkpoint]:
+        """Checkpoints that are committed."""
+
     def __init__(
         self,
         *,
         start: collections.abc.Iterable[global___Job] | None = ...,
         stop: collections.abc.Iterable[builtins.bytes] | None = ...,
+        saved: collections.abc.Iterable[toolrail.v1.transport_pb2.Checkpoint] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["start", b"start", "stop", b"stop"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["saved", b"saved", "start", b"start", "stop", b"stop"]) -> None: ...
 
 global___ToRunner = ToRunner
 
@@ -47,9 +53,26 @@ class Job(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class ContentsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str | None = ...,
+            value: builtins.bytes | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     TOOL_FIELD_NUMBER: builtins.int
     ATTEMPT_FIELD_NUMBER: builtins.int
     DEADLINE_FIELD_NUMBER: builtins.int
+    CONTENTS_FIELD_NUMBER: builtins.int
     tool: builtins.str
     """The tool's name."""
     deadline: builtins.float
@@ -58,15 +81,20 @@ class Job(google.protobuf.message.Message):
     def attempt(self) -> toolrail.v1.transport_pb2.Attempt:
         """The attempt."""
 
+    @property
+    def contents(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """The bytes of the attempt's files, by their SHA-256."""
+
     def __init__(
         self,
         *,
         tool: builtins.str | None = ...,
         attempt: toolrail.v1.transport_pb2.Attempt | None = ...,
         deadline: builtins.float | None = ...,
+        contents: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["attempt", b"attempt"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "deadline", b"deadline", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "contents", b"contents", "deadline", b"deadline", "tool", b"tool"]) -> None: ...
 
 global___Job = Job
 
@@ -80,6 +108,7 @@ class FromRunner(google.protobuf.message.Message):
     PROBLEM_FIELD_NUMBER: builtins.int
     PID_FIELD_NUMBER: builtins.int
     IS_SPENT_FIELD_NUMBER: builtins.int
+    NOTICE_FIELD_NUMBER: builtins.int
     problem: builtins.str
     """Why the runner cannot start."""
     pid: builtins.int
@@ -90,6 +119,10 @@ class FromRunner(google.protobuf.message.Message):
     def finished(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Finished]:
         """Attempts that have ended."""
 
+    @property
+    def notice(self) -> global___Notice:
+        """What a running attempt has to say. Nothing else comes with this."""
+
     def __init__(
         self,
         *,
@@ -97,10 +130,65 @@ class FromRunner(google.protobuf.message.Message):
         problem: builtins.str | None = ...,
         pid: builtins.int | None = ...,
         is_spent: builtins.bool | None = ...,
+        notice: global___Notice | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["finished", b"finished", "is_spent", b"is_spent", "pid", b"pid", "problem", b"problem"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["notice", b"notice"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["finished", b"finished", "is_spent", b"is_spent", "notice", b"notice", "pid", b"pid", "problem", b"problem"]) -> None: ...
 
 global___FromRunner = FromRunner
+
+@typing.final
+class Notice(google.protobuf.message.Message):
+    """What a running attempt has to say."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ContentsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str | None = ...,
+            value: builtins.bytes | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    TOKEN_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
+    CHECKPOINT_FIELD_NUMBER: builtins.int
+    CONTENTS_FIELD_NUMBER: builtins.int
+    token: builtins.bytes
+    """The attempt's token."""
+    @property
+    def progress(self) -> toolrail.v1.event_pb2.CallProgress:
+        """How far it has got."""
+
+    @property
+    def checkpoint(self) -> toolrail.v1.transport_pb2.Checkpoint:
+        """A value to commit."""
+
+    @property
+    def contents(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """The bytes of files in the result that it is about to give, by their SHA-256."""
+
+    def __init__(
+        self,
+        *,
+        token: builtins.bytes | None = ...,
+        progress: toolrail.v1.event_pb2.CallProgress | None = ...,
+        checkpoint: toolrail.v1.transport_pb2.Checkpoint | None = ...,
+        contents: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["checkpoint", b"checkpoint", "progress", b"progress"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["checkpoint", b"checkpoint", "contents", b"contents", "progress", b"progress", "token", b"token"]) -> None: ...
+
+global___Notice = Notice
 
 @typing.final
 class Finished(google.protobuf.message.Message):

@@ -15,6 +15,7 @@ import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import sys
 import toolrail.v1.event_pb2
+import toolrail.v1.file_pb2
 import typing
 
 if sys.version_info >= (3, 10):
@@ -127,6 +128,9 @@ class Attempt(google.protobuf.message.Message):
     TRACEPARENT_FIELD_NUMBER: builtins.int
     IS_CHECK_FIELD_NUMBER: builtins.int
     TICKET_FIELD_NUMBER: builtins.int
+    CHECKPOINT_FIELD_NUMBER: builtins.int
+    IS_HOOK_FIELD_NUMBER: builtins.int
+    FILES_FIELD_NUMBER: builtins.int
     token: builtins.bytes
     """Its name."""
     session_id: builtins.str
@@ -151,9 +155,17 @@ class Attempt(google.protobuf.message.Message):
     """Whether it runs the tool's check, as a read, and not the tool."""
     ticket: builtins.bytes
     """If set, the attempt is staged and must be fetched. Only `token` and `fence` come with this."""
+    checkpoint: builtins.str
+    """The call's last checkpoint, as JSON text; empty for none."""
+    is_hook: builtins.bool
+    """Whether it runs the tool's `on_cancel` hook, and not the tool."""
     @property
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Working memory, as JSON text."""
+
+    @property
+    def files(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.file_pb2.FileInfo]:
+        """The session's files that the arguments name."""
 
     def __init__(
         self,
@@ -171,8 +183,11 @@ class Attempt(google.protobuf.message.Message):
         traceparent: builtins.str | None = ...,
         is_check: builtins.bool | None = ...,
         ticket: builtins.bytes | None = ...,
+        checkpoint: builtins.str | None = ...,
+        is_hook: builtins.bool | None = ...,
+        files: collections.abc.Iterable[toolrail.v1.file_pb2.FileInfo] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "context", b"context", "fence", b"fence", "is_check", b"is_check", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "ticket", b"ticket", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "checkpoint", b"checkpoint", "context", b"context", "fence", b"fence", "files", b"files", "is_check", b"is_check", "is_hook", b"is_hook", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "ticket", b"ticket", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
 
 global___Attempt = Attempt
 
@@ -188,6 +203,7 @@ class Report(google.protobuf.message.Message):
     NUDGES_FIELD_NUMBER: builtins.int
     PEEKS_FIELD_NUMBER: builtins.int
     DRAFTS_FIELD_NUMBER: builtins.int
+    STANDINGS_FIELD_NUMBER: builtins.int
     sender: builtins.str
     """The worker's id, or another coordinator's."""
     tenant: builtins.str
@@ -208,6 +224,10 @@ class Report(google.protobuf.message.Message):
     def drafts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Draft]:
         """From a coordinator: its answers to your peeks."""
 
+    @property
+    def standings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Standing]:
+        """From a coordinator: how far the calls of the sessions that you peeked at have got."""
+
     def __init__(
         self,
         *,
@@ -217,8 +237,9 @@ class Report(google.protobuf.message.Message):
         nudges: collections.abc.Iterable[builtins.str] | None = ...,
         peeks: collections.abc.Iterable[global___Draft] | None = ...,
         drafts: collections.abc.Iterable[global___Draft] | None = ...,
+        standings: collections.abc.Iterable[global___Standing] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["drafts", b"drafts", "nudges", b"nudges", "peeks", b"peeks", "progress", b"progress", "sender", b"sender", "tenant", b"tenant"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["drafts", b"drafts", "nudges", b"nudges", "peeks", b"peeks", "progress", b"progress", "sender", b"sender", "standings", b"standings", "tenant", b"tenant"]) -> None: ...
 
 global___Report = Report
 
@@ -248,6 +269,60 @@ class Draft(google.protobuf.message.Message):
 global___Draft = Draft
 
 @typing.final
+class Standing(google.protobuf.message.Message):
+    """How far a session's running calls have got."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    HEAD_FIELD_NUMBER: builtins.int
+    CALLS_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session's id."""
+    head: builtins.int
+    """The number of the committed event as of which they are running."""
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.event_pb2.CallProgress]:
+        """The latest progress of each that has reported any."""
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        head: builtins.int | None = ...,
+        calls: collections.abc.Iterable[toolrail.v1.event_pb2.CallProgress] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "head", b"head", "session_id", b"session_id"]) -> None: ...
+
+global___Standing = Standing
+
+@typing.final
+class Checkpoint(google.protobuf.message.Message):
+    """A checkpoint on its way to the log."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: builtins.int
+    SERIAL_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    token: builtins.bytes
+    """The attempt's token."""
+    serial: builtins.int
+    """Its place among the attempt's checkpoints, from 1. A later one stands for all before it."""
+    value: builtins.str
+    """The value as JSON text."""
+    def __init__(
+        self,
+        *,
+        token: builtins.bytes | None = ...,
+        serial: builtins.int | None = ...,
+        value: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["serial", b"serial", "token", b"token", "value", b"value"]) -> None: ...
+
+global___Checkpoint = Checkpoint
+
+@typing.final
 class Progress(google.protobuf.message.Message):
     """News of one attempt."""
 
@@ -261,6 +336,8 @@ class Progress(google.protobuf.message.Message):
     SESSION_ID_FIELD_NUMBER: builtins.int
     CALL_FIELD_NUMBER: builtins.int
     TICKET_FIELD_NUMBER: builtins.int
+    CALL_PROGRESS_FIELD_NUMBER: builtins.int
+    CHECKPOINT_FIELD_NUMBER: builtins.int
     token: builtins.bytes
     """The attempt's token."""
     phase: global___Phase.ValueType
@@ -279,6 +356,14 @@ class Progress(google.protobuf.message.Message):
     def outcome(self) -> toolrail.v1.event_pb2.Outcome:
         """Its outcome, when it has just ended or was asked for again."""
 
+    @property
+    def call_progress(self) -> toolrail.v1.event_pb2.CallProgress:
+        """While it runs: the last progress that the tool reported."""
+
+    @property
+    def checkpoint(self) -> global___Checkpoint:
+        """Its latest checkpoint, until that is acknowledged."""
+
     def __init__(
         self,
         *,
@@ -290,9 +375,11 @@ class Progress(google.protobuf.message.Message):
         session_id: builtins.str | None = ...,
         call: builtins.int | None = ...,
         ticket: builtins.bytes | None = ...,
+        call_progress: toolrail.v1.event_pb2.CallProgress | None = ...,
+        checkpoint: global___Checkpoint | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["outcome", b"outcome"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["asked_at", b"asked_at", "call", b"call", "nonce", b"nonce", "outcome", b"outcome", "phase", b"phase", "session_id", b"session_id", "ticket", b"ticket", "token", b"token"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["call_progress", b"call_progress", "checkpoint", b"checkpoint", "outcome", b"outcome"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["asked_at", b"asked_at", "call", b"call", "call_progress", b"call_progress", "checkpoint", b"checkpoint", "nonce", b"nonce", "outcome", b"outcome", "phase", b"phase", "session_id", b"session_id", "ticket", b"ticket", "token", b"token"]) -> None: ...
 
 global___Progress = Progress
 
@@ -309,6 +396,7 @@ class Orders(google.protobuf.message.Message):
     RESEND_FIELD_NUMBER: builtins.int
     FORGET_FIELD_NUMBER: builtins.int
     RESTAGE_FIELD_NUMBER: builtins.int
+    SAVED_FIELD_NUMBER: builtins.int
     coordinator: builtins.str
     """The sender."""
     @property
@@ -335,6 +423,10 @@ class Orders(google.protobuf.message.Message):
     def restage(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """Attempts whose staged outcome is no longer there."""
 
+    @property
+    def saved(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Checkpoint]:
+        """Checkpoints that are committed, without their values."""
+
     def __init__(
         self,
         *,
@@ -345,8 +437,9 @@ class Orders(google.protobuf.message.Message):
         resend: collections.abc.Iterable[builtins.bytes] | None = ...,
         forget: collections.abc.Iterable[builtins.bytes] | None = ...,
         restage: collections.abc.Iterable[builtins.bytes] | None = ...,
+        saved: collections.abc.Iterable[global___Checkpoint] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["adopt", b"adopt", "coordinator", b"coordinator", "forget", b"forget", "go", b"go", "resend", b"resend", "restage", b"restage", "stop", b"stop"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["adopt", b"adopt", "coordinator", b"coordinator", "forget", b"forget", "go", b"go", "resend", b"resend", "restage", b"restage", "saved", b"saved", "stop", b"stop"]) -> None: ...
 
 global___Orders = Orders
 
