@@ -14,6 +14,7 @@ from toolrail_coordinator.dispatch.permits import Permit, needs_permit
 from toolrail_coordinator.observing.spans import attempt_traceparent
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.store.log import Log
+from toolrail_coordinator.surroundings import Attempter
 
 _TOKEN_BYTES = 8
 _UNREADABLE_CONTEXT = "the run's context was encrypted with another secret key"
@@ -23,26 +24,16 @@ class _UnavailableError(Exception):
     """The attempt cannot start. The message is the cause."""
 
 
-class Attempts:
+class Attempts(Attempter):
     def __init__(self, parts: Parts, log: Log, context: str | None) -> None:
-        """`context` is None if it could not be decrypted."""
+        super().__init__(log.session, context)
         self._parts = parts
         self._log = log
         self._tenant = log.lease.tenant
-        self._latest_context = context
         self._flights: dict[bytes, Flight] = {}
         self._early: list[Flight] = []
 
-    @property
-    def context(self) -> str | None:
-        """An earlier run's context may still be at hand, and is not this run's."""
-        return self._latest_context if self._log.session.run.context_names else ""
-
-    def replace_context(self, context: str | None) -> None:
-        self._latest_context = context
-
     async def run(self, call: Call) -> None:
-        """Take the call's open attempt, or else a new one, to its end."""
         log, parts = self._log, self._parts
         attempt = call.open_attempt
         token = attempt.token if attempt else os.urandom(_TOKEN_BYTES)

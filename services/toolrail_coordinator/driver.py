@@ -13,19 +13,17 @@ from typing import assert_never
 
 from toolrail.v1 import catalog_pb2 as catalog
 from toolrail_coordinator.alarm import Alarm
-from toolrail_coordinator.attempts import Attempts
 from toolrail_coordinator.core import paging, results
 from toolrail_coordinator.core.asking import AskModel
 from toolrail_coordinator.core.commands import accept
 from toolrail_coordinator.core.decide import Record, Rest, RunCalls, alarm, decide
 from toolrail_coordinator.core.endings import CheckAnswer
 from toolrail_coordinator.core.runs import Call, is_firm
-from toolrail_coordinator.family import Family, Sessions
+from toolrail_coordinator.family import Family
 from toolrail_coordinator.in_view import InView
-from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.steps import Steps
-from toolrail_coordinator.store.database import StoreError
 from toolrail_coordinator.store.log import LeaseLostError, Log
+from toolrail_coordinator.surroundings import Surroundings
 
 Work = Callable[[], Awaitable[None]]
 
@@ -33,14 +31,15 @@ _MODEL = "model"
 
 
 class Driver:
-    def __init__(self, parts: Parts, sessions: Sessions, log: Log, context: str | None) -> None:
+    def __init__(self, log: Log, surroundings: Surroundings) -> None:
         self.log = log
-        self.attempts = Attempts(parts, log, context)
+        self.attempts = surroundings.attempts
         self._wake = asyncio.Event()
-        self._in_view = InView(parts.catalogs, log, self._wake.set)
-        self.steps = Steps(parts, log, self.attempts, self._in_view)
-        self._family = Family(sessions, parts.sealer, log, self.attempts)
-        self._parts = parts
+        self._in_view = InView(surroundings.catalog, log, self._wake.set)
+        self.steps = Steps(surroundings, log, self._in_view)
+        sessions = surroundings.sessions
+        self._family = Family(sessions, log, self.attempts) if sessions else None
+        self._unread = surroundings.read_inbox
         self._group = asyncio.TaskGroup()
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
         self._nudged = False
@@ -72,7 +71,7 @@ class Driver:
         while isinstance(next_ := decide(log.session, now), Record):
             self._drop_request()
             log.append(next_.event)
-        if self._family.owes_report:
+        if self._family and self._family.owes_report:
             await self._family.report()
             return False
 
@@ -96,7 +95,7 @@ class Driver:
 
     async def _run_call(self, call: Call) -> None:
         match call.tool.built_in:
-            case catalog.BUILT_IN_SUB_AGENT:
+            case catalog.BUILT_IN_SUB_AGENT if self._family:
                 await self._family.run_child(call)
             case catalog.BUILT_IN_READ_RESULT:
                 self.log.append(results.settle(call, paging.read(self.log.session, call)))
@@ -126,18 +125,11 @@ class Driver:
 
     async def _read_inbox(self) -> None:
         self._nudged = False
-        log, parts = self.log, self._parts
-        while True:
-            try:
-                letters = await log.read_inbox(parts.database)
-                break
-            except StoreError:
-                await asyncio.sleep(0.2)
-        for command, sealed_context in letters:
+        for command, context in await self._unread():
             if command.input_queued.input.context_names:
-                self.attempts.replace_context(parts.sealer.open(log.session.id, sealed_context))
-            if event := accept(log.session, command, time.time()):
-                log.append(event)
+                self.attempts.replace_context(context)
+            if event := accept(self.log.session, command, time.time()):
+                self.log.append(event)
 
 
 def _key(call: Call) -> Hashable:

@@ -11,7 +11,6 @@ from toolrail_coordinator.core.pinning import rearranged
 from toolrail_coordinator.core.replies import ModelError
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.toolbox import Toolbox, is_too_wide
-from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_coordinator.store.log import Log
 
 _CROWDED = 0.7
@@ -20,9 +19,11 @@ _THINNED = 0.5
 
 
 class InView:
-    def __init__(self, catalogs: Catalogs, log: Log, on_pinned: Callable[[], None]) -> None:
+    def __init__(
+        self, catalog: Callable[[], Catalog], log: Log, on_pinned: Callable[[], None]
+    ) -> None:
         """`on_pinned` is told when the agent, and so its limits, may have changed."""
-        self._catalogs, self._log, self._on_pinned = catalogs, log, on_pinned
+        self._catalog, self._log, self._on_pinned = catalog, log, on_pinned
 
     def pin(self) -> None:
         """A run keeps the agent and tools that it started with, while they have workers."""
@@ -76,9 +77,6 @@ class InView:
         if pinned != self._log.session.pinned:
             self._log.append(pb.Event(agent_pinned=pinned))
             self._on_pinned()
-
-    def _catalog(self) -> Catalog:
-        return self._catalogs.of(self._log.lease.tenant)
 
     def _toolbox(self) -> Toolbox | None:
         try:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from toolrail.transport import Mailbox
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.transport_pb2 import Progress, Report
 from toolrail_coordinator.admission import Admission
+from toolrail_coordinator.attempts import Attempts
 from toolrail_coordinator.core.children import lost_report
 from toolrail_coordinator.core.state import DamagedLogError, Session, fold
 from toolrail_coordinator.driver import Driver
@@ -22,9 +23,11 @@ from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.store import copies
 from toolrail_coordinator.store.copies import Batch
 from toolrail_coordinator.store.database import Row, StoreError
-from toolrail_coordinator.store.leases import LEASE_SECONDS, Lease, Leases, Start
-from toolrail_coordinator.store.log import LeaseLostError, Log
+from toolrail_coordinator.store.inbox import read_inbox
+from toolrail_coordinator.store.leases import LEASE_SECONDS, Leases, Start
+from toolrail_coordinator.store.log import Lease, LeaseLostError, Log
 from toolrail_coordinator.store.reading import Reader
+from toolrail_coordinator.surroundings import Letter, Surroundings
 
 TICK_SECONDS = 0.5
 _SETTLING_TICKS = 3
@@ -74,9 +77,25 @@ class Owner:
         driver = None
         if start.is_new:
             log = self._open_log(lease, fold(lease.session_id, [start.event]))
-            driver = Driver(self._parts, self, log, context)
+            driver = self._new_driver(log, context)
         self._take(lease, driver)
         return True
+
+    async def start_child(self, tenant: str, first: pb.Event, context: str | None) -> None:
+        child = first.run_started.run_id
+        start = Start(
+            tenant=tenant,
+            session_id=child,
+            is_new=True,
+            event=first,
+            request_id=child,
+            digest=b"",
+            sealed_context=self._parts.sealer.seal(child, context),
+        )
+        await _persist(partial(self.start, start, context))
+
+    async def tell(self, tenant: str, session_id: str, command: pb.Event) -> None:
+        await _persist(partial(self.post, tenant, session_id, command))
 
     async def start_copy(self, batch: Batch) -> None:
         """Commit a fork and drive it, unless it is a repeat."""
@@ -225,9 +244,7 @@ class Owner:
             await self._leases.abandon(lease)
             return None
         log = self._open_log(lease, session, row.inbox_read)
-        driver = Driver(
-            self._parts, self, log, self._parts.sealer.open(lease.session_id, row.context)
-        )
+        driver = self._new_driver(log, self._parts.sealer.open(lease.session_id, row.context))
         if (
             self._parts.is_tracing
             and (session.run.step_began or session.run.replies)
@@ -238,6 +255,23 @@ class Owner:
         self._parts.signals.notify(lease.session_id)
         return driver
 
+    def _new_driver(self, log: Log, context: str | None) -> Driver:
+        parts, session_id = self._parts, log.session.id
+
+        async def unread() -> list[Letter]:
+            letters = await read_inbox(parts.database, log)
+            return [(command, parts.sealer.open(session_id, sealed)) for command, sealed in letters]
+
+        surroundings = Surroundings(
+            catalog=partial(parts.catalogs.of, log.lease.tenant),
+            model=parts.models.get,
+            attempts=Attempts(parts, log, context),
+            read_inbox=unread,
+            sessions=self,
+            on_text=partial(parts.signals.notify, session_id, draft_only=True),
+        )
+        return Driver(log, surroundings)
+
     def _open_log(self, lease: Lease, session: Session, inbox_read: int = 0) -> Log:
         on_change = partial(self._parts.signals.notify, lease.session_id)
         log = Log(lease, session, self._parts.writer, on_change, inbox_read)
@@ -246,3 +280,12 @@ class Owner:
         if self._parts.metrics:
             log.observers.append(partial(self._parts.metrics.count, lease.tenant))
         return log
+
+
+async def _persist(work: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        try:
+            await asyncio.shield(work())  # what it commits must be driven
+            return
+        except StoreError:
+            await asyncio.sleep(0.2)

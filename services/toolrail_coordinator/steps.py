@@ -6,7 +6,6 @@ import random
 import time
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.attempts import Attempts
 from toolrail_coordinator.core import choice
 from toolrail_coordinator.core.asking import diagnose
 from toolrail_coordinator.core.budget import Budget, budget_for
@@ -14,9 +13,9 @@ from toolrail_coordinator.core.replies import ModelError, Reply
 from toolrail_coordinator.core.validation import read_reply, review_call
 from toolrail_coordinator.in_view import InView
 from toolrail_coordinator.observing.spans import chat_traceparent
-from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.signals import Draft
 from toolrail_coordinator.store.log import Log
+from toolrail_coordinator.surroundings import Surroundings
 from toolrail_coordinator.window import Window
 
 _EARLY_START_SECONDS = 0.02
@@ -26,10 +25,10 @@ logger = logging.getLogger(__name__)
 
 
 class Steps:
-    def __init__(self, parts: Parts, log: Log, attempts: Attempts, in_view: InView) -> None:
-        self._parts = parts
+    def __init__(self, surroundings: Surroundings, log: Log, in_view: InView) -> None:
+        self._surroundings = surroundings
         self._log = log
-        self._attempts = attempts
+        self._attempts = surroundings.attempts
         self._in_view = in_view
         self._budget: Budget | None = None
         self._last_request = 0
@@ -63,7 +62,7 @@ class Steps:
         log, agent = self._log, self._log.session.agent
         for name in (agent.model, agent.fallback_model or agent.model):
             try:
-                checked = await Window(log, await self._parts.models.get(name)).check(answer)
+                checked = await Window(log, await self._surroundings.model(name)).check(answer)
                 break
             except ModelError as error:
                 checked = pb.AnswerChecked(failure=error.failed.message)
@@ -71,7 +70,9 @@ class Steps:
 
     async def _request(self, use_fallback: bool) -> Reply:
         log, session, agent = self._log, self._log.session, self._log.session.agent
-        model = await self._parts.models.get(agent.fallback_model if use_fallback else agent.model)
+        model = await self._surroundings.model(
+            agent.fallback_model if use_fallback else agent.model
+        )
         self._in_view.thin_out(budget_for(session, model.context))
         self._budget = await Window(log, model).make_room(self._in_view.name_for_reader())
         shows_tools = bool(session.tools) and not choice.is_tool_free(session)
@@ -95,7 +96,7 @@ class Steps:
             if reply.text.pieces or reply.reasoning.pieces or reply.calls:
                 self._first_token_seconds = self._first_token_seconds or elapsed
             if reply.text.pieces:
-                self._parts.signals.notify(session.id, draft_only=True)
+                self._surroundings.on_text()
             if len(reply.calls) > opened and elapsed > _EARLY_START_SECONDS:
                 opened = len(reply.calls)
                 self._start_early(reply)

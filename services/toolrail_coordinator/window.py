@@ -8,9 +8,9 @@ from toolrail_coordinator.core.budget import Budget, budget_for, is_full
 from toolrail_coordinator.core.pinning import show_tools
 from toolrail_coordinator.core.prompt import aside
 from toolrail_coordinator.core.replies import ModelError, Reply
-from toolrail_coordinator.model.client import ModelClient
 from toolrail_coordinator.observing.spans import run_traceparent
 from toolrail_coordinator.store.log import Log
+from toolrail_coordinator.surroundings import Model
 
 _SUMMARY_TRIES = 3
 
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class Window:
-    def __init__(self, log: Log, model: ModelClient) -> None:
+    def __init__(self, log: Log, model: Model) -> None:
         self._log, self._session, self._model = log, log.session, model
 
     async def make_room(self, reader: str) -> Budget:

@@ -11,6 +11,7 @@ from sqlalchemy import TextClause, text
 
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.store.database import UNIQUE_VIOLATION, Database, Row, StoreError
+from toolrail_coordinator.store.log import Lease
 
 LEASE_SECONDS = 4
 
@@ -95,13 +96,6 @@ _ABANDON = text("""
         asked = NULL, wake_at = NULL
     WHERE id = :id AND fence = :fence""")
 _RESIGN = text("DELETE FROM coordinators WHERE id = :me")
-
-
-@dataclass(frozen=True, slots=True)
-class Lease:
-    tenant: str
-    session_id: str
-    fence: int
 
 
 @dataclass(frozen=True, slots=True)

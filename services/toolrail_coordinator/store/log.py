@@ -3,27 +3,53 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
-
-from sqlalchemy import text
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
 from toolrail_coordinator.core.people import next_expiry
 from toolrail_coordinator.core.state import Session
-from toolrail_coordinator.store.database import Database
-from toolrail_coordinator.store.leases import Lease
-from toolrail_coordinator.store.reading import parse_events
-from toolrail_coordinator.store.writer import Append, Writer
 
-_INBOX = text("""
-    SELECT number, body, context FROM inbox
-    WHERE session_id = :id AND number > :after ORDER BY number""")
 _STATUS_NAMES = {status.proto: status.value for status in RunStatus}
 
 
 class LeaseLostError(Exception):
     """Another coordinator owns the session now. What we had not committed never happened."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    tenant: str
+    session_id: str
+    fence: int
+
+
+@dataclass(slots=True)
+class Append:
+    """One session's share of a commit."""
+
+    lease: Lease
+    events: Sequence[pb.Event]
+    head: int
+    status: str
+    inbox_read: int
+    release: bool
+    run_id: str
+    asked: int | None
+    """While a call is pending, the number of the last event that asked a person."""
+    wake_at: float | None
+    """When a pending call expires."""
+
+    def row(self) -> tuple[Any, ...]:
+        lease, progress = self.lease, (self.head, self.status, self.inbox_read, self.release)
+        return lease.session_id, lease.fence, *progress, self.run_id, self.asked, self.wake_at
+
+
+class Committer(Protocol):
+    def add(self, source: "Log", *, urgent: bool) -> None:
+        """Commit what it gives to `take`, and then call its `accepted` or its `lose`."""
 
 
 def stamp(event: pb.Event) -> pb.Event:
@@ -38,7 +64,7 @@ class Log:
         self,
         lease: Lease,
         session: Session,
-        writer: Writer,
+        writer: Committer,
         on_change: Callable[[], None],
         inbox_read: int = 0,
     ) -> None:
@@ -91,15 +117,6 @@ class Log:
         if not await self._release:
             raise LeaseLostError
         return self.released
-
-    async def read_inbox(self, database: Database) -> list[tuple[pb.Event, bytes | None]]:
-        """The unread commands, each with any context. Act on them before the next `await`."""
-        rows = await database.execute(_INBOX, id=self.lease.session_id, after=self.inbox_read)
-        if rows:
-            self.inbox_read = rows[-1].number
-            self.hurry()
-        commands = parse_events((row.number, row.body) for row in rows)
-        return list(zip(commands, (row.context for row in rows), strict=True))
 
     def take(self) -> Append:
         run = self.session.run

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 from sqlalchemy import text
 
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.store.database import Database, Row, StoreError, columns
-from toolrail_coordinator.store.leases import Lease
+from toolrail_coordinator.store.log import Append, Log
 
 HOLD_SECONDS = 0.01
 """How long events that nobody is waiting for may wait for company."""
@@ -65,41 +64,14 @@ EVENT_ARRAYS = ("places", "numbers", "kinds", "calls", "errors", "bodies")
 logger = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
-class Append:
-    """One session's share of a commit."""
-
-    lease: Lease
-    events: Sequence[Event]
-    head: int
-    status: str
-    inbox_read: int
-    release: bool
-    run_id: str
-    asked: int | None
-    """While a call is pending, the number of the last event that asked a person."""
-    wake_at: float | None
-    """When a pending call expires."""
-
-    def row(self) -> tuple[Any, ...]:
-        lease, progress = self.lease, (self.head, self.status, self.inbox_read, self.release)
-        return lease.session_id, lease.fence, *progress, self.run_id, self.asked, self.wake_at
-
-
-class Source(Protocol):
-    def take(self) -> Append: ...
-    def accepted(self, append: Append, inbox_posted: int, released: bool) -> None: ...
-    def lose(self) -> None: ...
-
-
 class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._sources: dict[Source, None] = {}
+        self._sources: dict[Log, None] = {}
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, source: Source, *, urgent: bool) -> None:
+    def add(self, source: Log, *, urgent: bool) -> None:
         self._sources[source] = None
         if urgent:
             self._due.set()
@@ -118,7 +90,7 @@ class Writer:
 
     async def _flush(self) -> bool:
         """Commit a batch, and say whether it held all that was queued."""
-        batch: list[tuple[Source, Append]] = []
+        batch: list[tuple[Log, Append]] = []
         sessions: list[tuple[Any, ...]] = []
         events: list[tuple[Any, ...]] = []
         size = 0

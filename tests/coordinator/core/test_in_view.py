@@ -23,7 +23,7 @@ def under_way(*versions):
     log, catalogs = Log(), [catalog(each) for each in versions]
     log.lease = SimpleNamespace(tenant="")
     log.start()
-    in_view = InView(SimpleNamespace(of=lambda _: catalogs[0]), log, lambda: None)
+    in_view = InView(lambda: catalogs[0], log, lambda: None)
     in_view.pin()
     log.request()
     catalogs.reverse()

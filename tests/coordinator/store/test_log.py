@@ -11,6 +11,7 @@ from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core.state import fold
 from toolrail_coordinator.store import schema
 from toolrail_coordinator.store.database import Database, StoreError
+from toolrail_coordinator.store.inbox import read_inbox
 from toolrail_coordinator.store.leases import Leases, Start
 from toolrail_coordinator.store.log import LeaseLostError, Log
 from toolrail_coordinator.store.reading import Reader
@@ -92,7 +93,7 @@ async def test_a_session_is_not_released_while_its_inbox_has_something_new(datab
     assert (await other.post("t", log.lease.session_id, command)).owner == "me"
     async with background(writer.run()):
         assert not await log.release()
-        assert [each.cancel_requested for each, _ in await log.read_inbox(database)] == [
+        assert [each.cancel_requested for each, _ in await read_inbox(database, log)] == [
             command.cancel_requested
         ]
         assert await log.release()
