@@ -7,6 +7,7 @@ from toolrail.v1 import catalog_view_pb2 as toolrail_dot_v1_dot_catalog__view__p
 from toolrail.v1 import coordinator_pb2 as toolrail_dot_v1_dot_coordinator__pb2
 from toolrail.v1 import file_pb2 as toolrail_dot_v1_dot_file__pb2
 from toolrail.v1 import stats_pb2 as toolrail_dot_v1_dot_stats__pb2
+from toolrail.v1 import what_if_pb2 as toolrail_dot_v1_dot_what__if__pb2
 
 GRPC_GENERATED_VERSION = '1.76.0'
 GRPC_VERSION = grpc.__version__
@@ -92,6 +93,16 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/ReplaySession',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionResponse.FromString,
+                _registered_method=True)
+        self.ReplayWhatIf = channel.unary_stream(
+                '/toolrail.v1.CoordinatorService/ReplayWhatIf',
+                request_serializer=toolrail_dot_v1_dot_what__if__pb2.ReplayWhatIfRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_what__if__pb2.ReplayWhatIfResponse.FromString,
+                _registered_method=True)
+        self.TryCase = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/TryCase',
+                request_serializer=toolrail_dot_v1_dot_what__if__pb2.TryCaseRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_what__if__pb2.TryCaseResponse.FromString,
                 _registered_method=True)
         self.GetRequest = channel.unary_stream(
                 '/toolrail.v1.CoordinatorService/GetRequest',
@@ -251,6 +262,20 @@ class CoordinatorServiceServicer(object):
 
     def ReplaySession(self, request, context):
         """Rebuilds a session's prompts and answers from its log, and checks them against its hashes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReplayWhatIf(self, request, context):
+        """Runs a session's inputs again with another model, instructions or tools, and compares.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TryCase(self, request, context):
+        """Runs one input against given results, and checks its calls against the expected ones.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -425,6 +450,16 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.ReplaySession,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionResponse.SerializeToString,
+            ),
+            'ReplayWhatIf': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReplayWhatIf,
+                    request_deserializer=toolrail_dot_v1_dot_what__if__pb2.ReplayWhatIfRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_what__if__pb2.ReplayWhatIfResponse.SerializeToString,
+            ),
+            'TryCase': grpc.unary_unary_rpc_method_handler(
+                    servicer.TryCase,
+                    request_deserializer=toolrail_dot_v1_dot_what__if__pb2.TryCaseRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_what__if__pb2.TryCaseResponse.SerializeToString,
             ),
             'GetRequest': grpc.unary_stream_rpc_method_handler(
                     servicer.GetRequest,
@@ -805,6 +840,60 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/ReplaySession',
             toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.ReplaySessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReplayWhatIf(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/ReplayWhatIf',
+            toolrail_dot_v1_dot_what__if__pb2.ReplayWhatIfRequest.SerializeToString,
+            toolrail_dot_v1_dot_what__if__pb2.ReplayWhatIfResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TryCase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/TryCase',
+            toolrail_dot_v1_dot_what__if__pb2.TryCaseRequest.SerializeToString,
+            toolrail_dot_v1_dot_what__if__pb2.TryCaseResponse.FromString,
             options,
             channel_credentials,
             insecure,

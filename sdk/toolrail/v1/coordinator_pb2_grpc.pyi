@@ -15,6 +15,7 @@ import toolrail.v1.catalog_view_pb2
 import toolrail.v1.coordinator_pb2
 import toolrail.v1.file_pb2
 import toolrail.v1.stats_pb2
+import toolrail.v1.what_if_pb2
 import typing
 
 _T = typing.TypeVar("_T")
@@ -93,6 +94,18 @@ class CoordinatorServiceStub:
         toolrail.v1.coordinator_pb2.ReplaySessionResponse,
     ]
     """Rebuilds a session's prompts and answers from its log, and checks them against its hashes."""
+
+    ReplayWhatIf: grpc.UnaryStreamMultiCallable[
+        toolrail.v1.what_if_pb2.ReplayWhatIfRequest,
+        toolrail.v1.what_if_pb2.ReplayWhatIfResponse,
+    ]
+    """Runs a session's inputs again with another model, instructions or tools, and compares."""
+
+    TryCase: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.what_if_pb2.TryCaseRequest,
+        toolrail.v1.what_if_pb2.TryCaseResponse,
+    ]
+    """Runs one input against given results, and checks its calls against the expected ones."""
 
     GetRequest: grpc.UnaryStreamMultiCallable[
         toolrail.v1.coordinator_pb2.GetRequestRequest,
@@ -258,6 +271,18 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.ReplaySessionResponse,
     ]
     """Rebuilds a session's prompts and answers from its log, and checks them against its hashes."""
+
+    ReplayWhatIf: grpc.aio.UnaryStreamMultiCallable[
+        toolrail.v1.what_if_pb2.ReplayWhatIfRequest,
+        toolrail.v1.what_if_pb2.ReplayWhatIfResponse,
+    ]
+    """Runs a session's inputs again with another model, instructions or tools, and compares."""
+
+    TryCase: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.what_if_pb2.TryCaseRequest,
+        toolrail.v1.what_if_pb2.TryCaseResponse,
+    ]
+    """Runs one input against given results, and checks its calls against the expected ones."""
 
     GetRequest: grpc.aio.UnaryStreamMultiCallable[
         toolrail.v1.coordinator_pb2.GetRequestRequest,
@@ -445,6 +470,22 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.ReplaySessionResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.ReplaySessionResponse]]:
         """Rebuilds a session's prompts and answers from its log, and checks them against its hashes."""
+
+    @abc.abstractmethod
+    def ReplayWhatIf(
+        self,
+        request: toolrail.v1.what_if_pb2.ReplayWhatIfRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolrail.v1.what_if_pb2.ReplayWhatIfResponse], collections.abc.AsyncIterator[toolrail.v1.what_if_pb2.ReplayWhatIfResponse]]:
+        """Runs a session's inputs again with another model, instructions or tools, and compares."""
+
+    @abc.abstractmethod
+    def TryCase(
+        self,
+        request: toolrail.v1.what_if_pb2.TryCaseRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.what_if_pb2.TryCaseResponse, collections.abc.Awaitable[toolrail.v1.what_if_pb2.TryCaseResponse]]:
+        """Runs one input against given results, and checks its calls against the expected ones."""
 
     @abc.abstractmethod
     def GetRequest(
