@@ -58,7 +58,9 @@ class Context:
         """This process's value of a function decorated with `@resource`."""
         if resource not in self._resources:
             raise DefinitionError(
-                "ctx.resource() takes a function that was decorated with @resource when the app "
-                "was imported."
+                f"The resource {resource.name} is not open for tool {self._tool!r}. Define it when "
+                "the app is imported, and list it in the tool's `resources=`."
+                if isinstance(resource, Resource)
+                else "ctx.resource() takes a function that is decorated with @resource."
             )
         return cast(T, self._resources[resource])

@@ -14,6 +14,7 @@ from toolrail.errors import DefinitionError, checked_code
 from toolrail.options import check_count, check_flags, check_name, check_positive
 from toolrail.outputs import declared_output, hinted_output
 from toolrail.payloads import storable, to_json
+from toolrail.resources import Resource, checked_resources
 from toolrail.signatures import context_parameter, read_signature
 from toolrail.v1 import catalog_pb2
 
@@ -48,6 +49,7 @@ class Options(TypedDict, total=False):
     retries: int
     queue: str
     isolated: bool
+    resources: Sequence[Resource[Any]] | None
     concurrency: int | None
     rate: float | None
     breaker: Breaker | None
@@ -79,6 +81,8 @@ class Tool(Generic[P, R]):
         retries: Further attempts after transient failures, for reads and idempotent writes.
         queue: Only workers that serve this queue run it.
         isolated: Give each call a process to itself, even where it could share one.
+        resources: All that it and its check get with `ctx.resource`. The default is every
+            resource that their code can reach.
         concurrency: The most attempts at once, across all workers.
         rate: The most attempts started each second, across all workers.
         breaker: When to stop calling a failing tool for a while, or None for never.
@@ -107,6 +111,7 @@ class Tool(Generic[P, R]):
         retries: int = 2,
         queue: str = "default",
         isolated: bool = False,
+        resources: Sequence[Resource[Any]] | None = None,
         concurrency: int | None = None,
         rate: float | None = None,
         breaker: Breaker | None = Breaker(),
@@ -135,6 +140,7 @@ class Tool(Generic[P, R]):
         self.context_parameter = context_parameter(function)
         self.parse: Callable[[str], dict[str, Any]] = json.loads
         self.output_is_hinted = False
+        self.resources = None if resources is None else checked_resources(owner, resources)
         self.check = None if check is None else BoundCheck(owner, check, function, parameters)
         is_async = all(map(inspect.iscoroutinefunction, [function, check or function]))
         can_share = is_async and (effect == "read" or idempotent)

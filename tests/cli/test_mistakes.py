@@ -24,16 +24,6 @@ def first() -> None: ...
 @tool(name="twin")
 def second() -> None: ...
 """
-BAD_RESOURCE = """
-from toolrail import resource, tool
-
-@resource
-def database():
-    raise OSError("no route to the database")
-
-@tool
-def query() -> None: ...
-"""
 BAD_SCHEMA = """
 from toolrail import Tool
 bad = Tool(name="bad", description="", parameters={"required": 3}, function=lambda: None)
@@ -48,10 +38,9 @@ bad = Tool(name="bad", description="", parameters={"required": 3}, function=lamb
         ("import os; os._exit(7)", ["Cannot import", "status 7"]),
         ("x = 1", ["no agents or tools"]),
         (TWINS, ["two tools named 'twin'", "Rename"]),
-        (BAD_RESOURCE, ["resource database", "no route to the database", "line 6"]),
         (BAD_SCHEMA, ["tool 'bad'", "not a valid JSON Schema"]),
     ],
-    ids=["import", "syntax", "exit", "empty", "twins", "resource", "schema"],
+    ids=["import", "syntax", "exit", "empty", "twins", "schema"],
 )
 async def test_a_faulty_app(fleet, tmp_path, source, words):
     (tmp_path / "app.py").write_text(source)

@@ -6,5 +6,7 @@
         runner   isolated lane: one call at a time
         ...
 
+Each lane has a pool of runners for each set of resources that tools need.
+
 The nursery and the runners are in `runner/`. They never see the worker's credentials.
 """

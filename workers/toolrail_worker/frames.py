@@ -9,8 +9,8 @@ from google.protobuf.message import Message
 
 _LENGTH_BYTES = 4
 
-FORK = struct.Struct("=BI")
-"""Asks the nursery for a runner: its lane and its number. The runner's socket travels with it."""
+FORK = struct.Struct("=BII")
+"""Asks the nursery for a runner: its lane, its needs and its number. Its socket travels with it."""
 
 
 class Lane(IntEnum):

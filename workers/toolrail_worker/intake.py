@@ -1,4 +1,4 @@
-"""The Celery worker, which takes a message only when its lane has room. It runs in a thread.
+"""The Celery worker, which takes a message only when a pool has room. It runs in a thread.
 
 Every use of a private Celery or Kombu hook is in this file, and tests/worker/test_intake.py holds
 them to their contract.
@@ -8,8 +8,8 @@ import base64
 import os
 import ssl
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
@@ -23,34 +23,42 @@ from redis.connection import parse_url
 from toolrail.transport import TASK, queue_name
 from toolrail.v1.catalog_pb2 import Tool
 from toolrail.v1.transport_pb2 import Delivery
+from toolrail_worker.frames import Lane
+from toolrail_worker.pools import Pool, Pools
 
 SHARED_CALLS = 4096
 
 
 @dataclass
-class _Lane:
-    """Each count is written by one thread only."""
+class _Inlet:
+    """One pool's queues. Each count is written by one thread only."""
 
-    capacity: int
-    queues: list[Queue] = field(default_factory=list)
+    pool: Pool
+    queues: list[Queue]
     taken: int = 0
     freed: int = 0
     channel: Any = None
 
+    @property
+    def held(self) -> int:
+        return self.taken - self.freed
+
 
 class Intake:
-    def __init__(
-        self, redis_url: str, worker: str, tenant: str, tools: Sequence[Tool], processes: int
-    ) -> None:
+    def __init__(self, redis_url: str, worker: str, tenant: str, pools: Pools) -> None:
         self._redis_url = redis_url
         self._worker = worker
-        lanes = {False: _Lane(SHARED_CALLS), True: _Lane(processes)}
-        for tool in tools:
-            lanes[tool.isolated].queues.append(Queue(queue_name(tenant, tool), no_declare=True))
-        self._lane_of = {tool.name: lanes[tool.isolated] for tool in tools}
-        self._lanes = [lane for lane in lanes.values() if lane.queues]
+        self._processes = pools.processes
+        self._inlets = [
+            _Inlet(pool, [Queue(queue_name(tenant, tool), no_declare=True) for tool in pool.tools])
+            for pool in pools.all
+            if pool.tools
+        ]
+        self._inlet_of = {tool.name: each for each in self._inlets for tool in each.pool.tools}
+        self._isolated = [each for each in self._inlets if each.pool.lane == Lane.ISOLATED]
         self._hub: Any = None
         self._is_open = True
+        pools.listeners.append(self._wake)
 
     def start(
         self,
@@ -59,7 +67,7 @@ class Intake:
         on_death: Callable[[], object],
     ) -> None:
         """The callbacks are called in Celery's thread."""
-        if not self._lanes:
+        if not self._inlets:
             on_ready()
             return
         app = self._app(deliver)
@@ -83,17 +91,17 @@ class Intake:
         threading.Thread(target=work, name="celery", daemon=True).start()
 
     def make_room(self, tool: Tool) -> None:
-        lane = self._lane_of[tool.name]
-        lane.freed += 1
-        if lane.taken - lane.freed == lane.capacity - 1 and self._hub:
-            self._hub.call_soon(lambda: None)  # wakes it to look again
+        inlet = self._inlet_of[tool.name]
+        inlet.freed += 1
+        if self._room(inlet) == 1:
+            self._wake()
 
     def close(self) -> None:
         self._is_open = False
 
     @property
     def is_waiting_for_a_message(self) -> bool:
-        return any(lane.channel and lane.channel._in_poll for lane in self._lanes)
+        return any(each.channel and each.channel._in_poll for each in self._inlets)
 
     def _app(self, deliver: Callable[[Delivery], object]) -> Any:
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
@@ -112,7 +120,7 @@ class Intake:
                 "health_check_interval": 3,
             },
             accept_content=["json"],
-            task_queues=self._lanes[0].queues,
+            task_queues=self._inlets[0].queues,
             task_ignore_result=True,
             worker_enable_remote_control=False,
             worker_disable_rate_limits=True,
@@ -122,39 +130,49 @@ class Intake:
 
         def take(argument: str) -> None:
             delivery = Delivery.FromString(base64.b64decode(argument))
-            self._lane_of[delivery.tool].taken += len(delivery.attempts)
+            self._inlet_of[delivery.tool].taken += len(delivery.attempts)
             deliver(delivery)
 
         app.task(name=TASK, shared=False)(take)
-        open_lanes = self._open_lanes
+        open_inlets = self._open_inlets
 
-        class Lanes(bootsteps.StartStopStep):
+        class Inlets(bootsteps.StartStopStep):
             requires = (Tasks,)
 
             def start(self, parent: Any) -> None:
-                open_lanes(parent)
+                open_inlets(parent)
 
-        app.steps["consumer"].add(Lanes)
+        app.steps["consumer"].add(Inlets)
         return app
 
-    def _open_lanes(self, consumer: Any) -> None:
-        """Give each lane a channel of its own, at every connection. The first has Celery's."""
+    def _open_inlets(self, consumer: Any) -> None:
+        """Give each inlet a channel of its own, at every connection. The first has Celery's."""
         self._hub = consumer.hub
-        first, *others = self._lanes
+        first, *others = self._inlets
         self._throttle(first, consumer.task_consumer.channel)
-        for lane in others:
-            self._throttle(lane, consumer.connection.channel())
+        for inlet in others:
+            self._throttle(inlet, consumer.connection.channel())
             consumer.app.amqp.TaskConsumer(
-                lane.channel, queues=lane.queues, on_message=consumer.create_task_handler()
+                inlet.channel, queues=inlet.queues, on_message=consumer.create_task_handler()
             ).consume()
 
-    def _throttle(self, lane: _Lane, channel: Any) -> None:
+    def _throttle(self, inlet: _Inlet, channel: Any) -> None:
         def can_consume() -> bool:
             # A pop that has been sent is always read, or its message would be stranded here.
-            has_room = self._is_open and lane.taken - lane.freed < lane.capacity
-            return has_room or bool(channel._in_poll)
+            is_ready = self._is_open and bool(inlet.pool.runners)
+            return (is_ready and self._room(inlet) > 0) or bool(channel._in_poll)
 
-        lane.channel, channel.qos.can_consume = channel, can_consume
+        inlet.channel, channel.qos.can_consume = channel, can_consume
+
+    def _room(self, inlet: _Inlet) -> int:
+        if inlet.pool.lane == Lane.SHARED:
+            return SHARED_CALLS - inlet.held
+        in_all = sum(each.held for each in self._isolated)
+        return min(inlet.pool.most - inlet.held, self._processes - in_all)
+
+    def _wake(self) -> None:
+        if self._hub:
+            self._hub.call_soon(lambda: None)  # it then looks again
 
 
 class _QuickToReconnect(Consumer):

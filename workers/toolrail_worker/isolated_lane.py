@@ -4,6 +4,8 @@ import asyncio
 import signal
 import time
 from collections import deque
+from collections.abc import Awaitable
+from functools import partial
 from typing import NoReturn
 
 from toolrail.v1 import event_pb2 as pb
@@ -11,35 +13,33 @@ from toolrail.v1.runner_pb2 import Exit, ToRunner
 from toolrail_worker import outcomes
 from toolrail_worker.frames import Lane
 from toolrail_worker.held import Held, OnEnd, OnTurn
-from toolrail_worker.processes import Nursery, Runner, describe
+from toolrail_worker.pools import Pool, Pools
+from toolrail_worker.processes import Runner, describe
 
 
 class IsolatedLane:
-    """Up to `size` processes, forked as they are needed. Tools take turns for them."""
+    """Processes are forked as they are needed, and tools take turns for them.
 
-    def __init__(self, nursery: Nursery, size: int, on_turn: OnTurn, on_end: OnEnd) -> None:
-        self._nursery = nursery
-        self._size = size
+    Each pool may have one process. The rest of the worker's number go to whichever needs them.
+    """
+
+    def __init__(self, pools: Pools, on_turn: OnTurn, on_end: OnEnd) -> None:
+        self._pools = pools.in_lane(Lane.ISOLATED)
+        self._pool_of = partial(pools.of, Lane.ISOLATED)
+        self._size = pools.processes
         self._on_turn, self._on_end = on_turn, on_end
         self._backlog: dict[str, deque[Held]] = {}
-        self._idle: list[Runner] = []
         self._runners: dict[Held, Runner] = {}
         self._attempts: dict[Runner, Held] = {}
         self._timers: dict[Held, asyncio.TimerHandle] = {}
-        self._processes = 0
-        self._spares = 0
         self._short = asyncio.Event()
 
-    async def run(self, first: Runner | None) -> NoReturn:
-        """With a `first` process, it keeps one spare so that no call waits for a fork."""
-        self._spares = int(first is not None)
+    async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                wanted = len(self._runners) + sum(map(len, self._backlog.values())) + self._spares
-                for _ in range(min(wanted, self._size) - self._processes):
-                    self._processes += 1
-                    tasks.create_task(self._keep(first))
-                    first = None
+                for pool in self._pools:
+                    while pool.may_grow and self._gets_another(pool):
+                        tasks.create_task(self._keep(pool, pool.grow()))
                 await self._short.wait()
                 self._short.clear()
 
@@ -75,23 +75,51 @@ class IsolatedLane:
         held.verdict = held.verdict or verdict
         self._runners[held].kill()
 
+    def _gets_another(self, pool: Pool) -> bool:
+        """A cheap pool keeps one process spare, so that no call waits for a fork."""
+        lines = [line for line in self._backlog.values() if self._pool_of(line[0].tool) is pool]
+        waiting = min(sum(map(len, lines)), self._size - len(self._runners))
+        if not pool.size:
+            return bool(pool.tools or lines)
+        lack = waiting - len(pool.idle) - pool.opening
+        if sum(max(each.size - 1, 0) for each in self._pools) < self._size - 1:
+            return lack + bool(pool.is_cheap and pool.tools) > 0
+        return lack > 0 and self._retire_one()
+
+    def _retire_one(self) -> bool:
+        if not (pools := [pool for pool in self._pools if pool.idle and len(pool.runners) > 1]):
+            return False
+        pool = max(pools, key=lambda each: each.is_cheap)
+        pool.remove(runner := pool.idle[0])
+        runner.retire()
+        return True
+
     def _assign(self) -> None:
-        while self._backlog and self._idle:
-            tool = next(iter(self._backlog))
+        while tool := self._next_in_turn():
             line = self._backlog.pop(tool)
             held = line.popleft()
             if line:
                 self._backlog[tool] = line
             self._reserve(held)
             self._on_turn(held)
-        if not self._idle and self._processes < self._size:
+        if any(self._pool_of(line[0].tool).may_grow for line in self._backlog.values()):
             self._short.set()
 
+    def _next_in_turn(self) -> str | None:
+        lines = self._backlog.items()
+        return next((tool for tool, line in lines if self._has_room_for(line[0])), None)
+
+    def _has_room_for(self, held: Held) -> bool:
+        return len(self._runners) < self._size and bool(self._pool_of(held.tool).idle)
+
     def _reserve(self, held: Held) -> bool:
-        if not self._idle:
+        if not self._has_room_for(held):
             return False
-        runner = self._runners[held] = self._idle.pop()  # the last used has the warmest caches
+        pool = self._pool_of(held.tool)
+        runner = self._runners[held] = pool.idle.pop()  # the last used has the warmest caches
         self._attempts[runner] = held
+        if not pool.idle and pool.may_grow:
+            self._short.set()
         return True
 
     def _free(self, held: Held) -> None:
@@ -100,12 +128,15 @@ class IsolatedLane:
         if timer := self._timers.pop(held, None):
             timer.cancel()
         if not runner.is_doomed:
-            self._idle.append(runner)
-            asyncio.get_running_loop().call_soon(self._assign)
+            self._pool_of(held.tool).idle.append(runner)
+        asyncio.get_running_loop().call_soon(self._assign)
 
-    async def _keep(self, runner: Runner | None) -> None:
-        runner = runner or await self._nursery.respawn(Lane.ISOLATED)
-        self._idle.append(runner)
+    async def _keep(self, pool: Pool, opening: Awaitable[Runner | None]) -> None:
+        runner = await opening
+        self._short.set()
+        if runner is None:
+            return
+        pool.idle.append(runner)
         self._assign()
         while message := await runner.receive():
             held, outcome = self._attempts[runner], message.finished[0].outcome
@@ -115,10 +146,10 @@ class IsolatedLane:
             else:
                 self._free(held)
                 self._on_end(held, outcome)
-        if runner in self._idle:
-            self._idle.remove(runner)
+        if runner in pool.idle:
+            pool.idle.remove(runner)
         exit_ = await runner.exit
-        self._processes -= 1
+        pool.remove(runner)  # only now is its memory free
         self._short.set()
         if last := self._attempts.get(runner):
             self._free(last)

@@ -1,27 +1,31 @@
 """The worker's handles on its nursery and runners."""
 
 import asyncio
-import logging
 import os
 import re
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from typing import NoReturn
 
 from toolrail.errors import DefinitionError, SetupError
-from toolrail.v1.catalog_pb2 import App
-from toolrail.v1.runner_pb2 import Exit, FromNursery, FromRunner, ToRunner
+from toolrail.v1.runner_pb2 import Exit, FromNursery, FromRunner, Needs, ToRunner
 from toolrail_worker.frames import FORK, Lane, await_frame, frame
 
 _CREDENTIAL = re.compile(r"TOOLRAIL_\w*(KEY|URL)")
 _CLOSING_SECONDS = 5
 
-logger = logging.getLogger(__name__)
+
+class OpeningError(Exception):
+    """A runner did not get its resources open. The `cause` is in words that the model may read."""
+
+    def __init__(self, message: str, cause: str, *, is_too_large: bool = False) -> None:
+        super().__init__(message)
+        self.cause, self.is_too_large = cause, is_too_large
 
 
 class Runner:
@@ -29,9 +33,11 @@ class Runner:
         self._reader, self._writer = streams
         self.pid = 0
         self.exit: asyncio.Future[Exit] = asyncio.get_running_loop().create_future()
-        self.is_doomed = False
+        self.is_doomed = self.was_used = False
+        self.resource_bytes = 0
 
     def send(self, message: ToRunner) -> None:
+        self.was_used = True
         if not self._writer.is_closing():
             self._writer.write(frame(message))
 
@@ -49,6 +55,11 @@ class Runner:
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
 
+    def retire(self) -> None:
+        """As `hang_up`, for one that is still being listened to."""
+        self._writer.write_eof()
+        asyncio.get_running_loop().call_later(_CLOSING_SECONDS, self.kill)
+
     def hang_up(self) -> None:
         """An idle runner then closes its resources and exits."""
         self.is_doomed = True
@@ -56,44 +67,74 @@ class Runner:
 
 
 class Nursery:
-    def __init__(self, app: App, commands: socket.socket, events: asyncio.StreamReader) -> None:
-        self.app = app
+    def __init__(
+        self,
+        greeting: FromNursery,
+        commands: socket.socket,
+        events: asyncio.StreamReader,
+        memory_limit: int,
+    ) -> None:
+        self.app, self.needs = greeting.app, greeting.needs
         self._commands = commands
         self._events = events
+        self._memory_limit = memory_limit
         self._numbers = count(1)
         self._runners: dict[int, Runner] = {}
 
-    async def spawn(self, lane: Lane) -> Runner:
-        """A runner whose resources are open. Raises SetupError if they cannot be."""
+    async def spawn(
+        self, lane: Lane, needs: Needs, on_too_large: Callable[[OpeningError], None]
+    ) -> Runner:
+        """A runner whose resources are open, or OpeningError.
+
+        `on_too_large` is called if they go on to pass the memory limit before any call.
+        """
         number = next(self._numbers)
         ours, theirs = socket.socketpair()
         with theirs:
             streams = await asyncio.open_unix_connection(sock=ours, limit=2**20)
             runner = self._runners[number] = Runner(streams)
+            request = FORK.pack(lane, needs.number, number)
             with suppress(ConnectionError):  # `run` reports the nursery's death
-                socket.send_fds(self._commands, [FORK.pack(lane, number)], [theirs.fileno()])
-        greeting = await runner.receive()
-        if greeting is None:
-            cause = describe(await runner.exit)
-            raise SetupError(
-                f"Cannot open the app's resources: {cause}. Fix that, and start again."
-            )
-        if greeting.problem:
+                socket.send_fds(self._commands, [request], [theirs.fileno()])
+        try:
+            await self._until_open(runner)
+        except BaseException:
             runner.hang_up()
-            raise SetupError(greeting.problem)
-        runner.pid = greeting.pid
+            runner.kill()
+            raise
+
+        def check_exit(exit_: asyncio.Future[Exit]) -> None:
+            if not (exit_.cancelled() or runner.was_used) and exit_.result().out_of_memory:
+                on_too_large(self._too_large(", ".join(needs.resources)))
+
+        runner.exit.add_done_callback(check_exit)
         return runner
 
-    async def respawn(self, lane: Lane) -> Runner:
-        """`spawn`, for as long as it takes."""
-        delay = 0.5
-        while True:
-            try:
-                return await self.spawn(lane)
-            except SetupError as error:
-                logger.error("%s Meanwhile, trying again in %g s.", error, delay)
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, 30)
+    async def _until_open(self, runner: Runner) -> None:
+        name = ""
+        while (message := await runner.receive()) and message.opening:
+            runner.pid, name = message.pid, message.opening
+        cause = f"its resource {name} failed to open" if name else "its process failed to start"
+        if message is None:
+            if (exit_ := await runner.exit).out_of_memory:
+                raise self._too_large(name)
+            what = f"open the resource {name}" if name else "start a process"
+            raise OpeningError(f"Cannot {what}: {describe(exit_)}", cause)
+        if message.problem:
+            raise OpeningError(message.problem.rstrip("."), cause)
+        runner.pid, runner.resource_bytes = message.pid, message.resource_bytes
+        if message.resident_bytes > self._memory_limit:  # the nursery has yet to look
+            raise self._too_large(name)
+
+    def _too_large(self, name: str) -> OpeningError:
+        what = f"resource {name}" if name else "app"
+        limit = f"the worker's memory limit of {self._memory_limit // 2**20} MB"
+        return OpeningError(
+            f"The {what} takes its process past {limit}. "
+            "Raise --memory-limit-mb (TOOLRAIL_MEMORY_LIMIT_MB)",
+            f"its {what} passes {limit}, which --memory-limit-mb sets",
+            is_too_large=True,
+        )
 
     async def run(self) -> NoReturn:
         while (body := await await_frame(self._events)) is not None:
@@ -139,7 +180,7 @@ async def open_nursery(
         if (greeting := FromNursery.FromString(body)).problem:
             raise DefinitionError(greeting.problem)
         is_serving = True
-        yield Nursery(greeting.app, commands, reader)
+        yield Nursery(greeting, commands, reader, memory_limit)
     finally:
         commands.close()
         writer.close()
@@ -151,7 +192,7 @@ async def open_nursery(
 
 def describe(exit_: Exit) -> str:
     if exit_.out_of_memory:
-        return "its process passed the worker's memory limit"
+        return "its process passed the worker's memory limit, which --memory-limit-mb sets"
     if exit_.status < 0:
         return (
             f"its process was killed by signal {-exit_.status}, {signal.strsignal(-exit_.status)}"

@@ -10,10 +10,12 @@ from typing import NoReturn
 
 from toolrail.connection import Connection
 from toolrail.errors import RequestError
-from toolrail.v1.catalog_pb2 import App
+from toolrail.lifetime import first
 from toolrail.v1.coordinator_pb2 import PublishCatalogRequest
+from toolrail_worker.pools import Pools
 
 PUBLISH_SECONDS = 2
+_SETTLING_SECONDS = 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -24,10 +26,15 @@ def id_prefix(pid: int) -> str:
 
 
 class Publisher:
-    def __init__(self, connection: Connection, me: str, app: App, queues: Sequence[str]) -> None:
+    def __init__(
+        self, connection: Connection, me: str, pools: Pools, queues: Sequence[str]
+    ) -> None:
         self._connection = connection
-        self._request = PublishCatalogRequest(worker=me, app=app, queues=queues)
+        self._request = PublishCatalogRequest(worker=me, app=pools.nursery.app, queues=queues)
+        self._pools = pools
+        self._changed = asyncio.Event()
         self._complaint = ""
+        pools.listeners.append(self._changed.set)
 
     async def join(self) -> str:
         """Publish for the first time, waiting for a coordinator if need be. Gives the tenant."""
@@ -44,7 +51,7 @@ class Publisher:
 
     async def keep_publishing(self) -> NoReturn:
         while True:
-            await asyncio.sleep(0.3 if self._complaint else PUBLISH_SECONDS)
+            await first(asyncio.sleep(0.3 if self._complaint else PUBLISH_SECONDS), self._news())
             try:
                 await self._publish()
             except RequestError as error:
@@ -55,7 +62,16 @@ class Publisher:
         with suppress(RequestError, TimeoutError):
             await asyncio.wait_for(self._publish(), 1)
 
+    async def _news(self) -> None:
+        """Return once the holdups have changed, for more than the moment of a quick fork."""
+        while self._pools.holdups() == list(self._request.holdups):
+            await self._changed.wait()
+            self._changed.clear()
+            await asyncio.sleep(_SETTLING_SECONDS)
+
     async def _publish(self) -> str:
+        del self._request.holdups[:]
+        self._request.holdups.extend(self._pools.holdups())
         response = await self._connection.call("PublishCatalog", self._request)
         self._complaint = ""
         return str(response.tenant)

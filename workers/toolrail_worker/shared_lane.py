@@ -11,9 +11,9 @@ from toolrail.transport import KILL_SECONDS
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Exit, ToRunner
 from toolrail_worker import outcomes
-from toolrail_worker.frames import Lane
 from toolrail_worker.held import Held, OnEnd, OnTurn
-from toolrail_worker.processes import Nursery, Runner, describe
+from toolrail_worker.pools import Pool
+from toolrail_worker.processes import Runner, describe
 
 _STRIKES = 3
 
@@ -21,21 +21,23 @@ logger = logging.getLogger(__name__)
 
 
 class SharedLane:
-    """One process, replaced when it dies."""
+    """One pool's one process, replaced when it dies."""
 
-    def __init__(self, nursery: Nursery, on_turn: OnTurn, on_end: OnEnd) -> None:
+    def __init__(self, pool: Pool, on_turn: OnTurn, on_end: OnEnd) -> None:
         self.unfit: set[str] = set()
         """Tools that have harmed the process, and so run isolated."""
         self._strikes: Counter[str] = Counter()
-        self._nursery = nursery
+        self._pool = pool
         self._on_turn, self._on_end = on_turn, on_end
         self._runner: Runner | None = None
         self._backlog: dict[Held, None] = {}
         self._running: dict[bytes, Held] = {}
         self._outgoing: ToRunner | None = None
 
-    async def run(self, runner: Runner) -> NoReturn:
+    async def run(self) -> NoReturn:
         while True:
+            if not (runner := await self._pool.grow()):
+                continue
             self._runner = runner
             backlog, self._backlog = self._backlog, {}
             for held in backlog:
@@ -46,8 +48,8 @@ class SharedLane:
                     was_stopped = finished.outcome.ending == pb.ENDING_STOPPED
                     self._on_end(held, (was_stopped and held.verdict) or finished.outcome)
             self._runner = self._outgoing = None
+            self._pool.remove(runner)
             self._explain(await runner.exit)
-            runner = await self._nursery.respawn(Lane.SHARED)
 
     def submit(self, held: Held) -> None:
         if self._runner:

@@ -15,9 +15,10 @@ from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import transport_pb2 as wire
 from toolrail.v1.catalog_pb2 import Tool
 from toolrail_worker import outcomes
+from toolrail_worker.frames import Lane
 from toolrail_worker.held import Held
 from toolrail_worker.isolated_lane import IsolatedLane
-from toolrail_worker.processes import Nursery
+from toolrail_worker.pools import Pools
 from toolrail_worker.shared_lane import SharedLane
 from toolrail_worker.spans import emit_tool
 from toolrail_worker.transfers import Transfers
@@ -39,19 +40,22 @@ class Supervisor:
         tenant: str,
         mailbox: Mailbox,
         transfers: Transfers,
-        nursery: Nursery,
-        processes: int,
+        pools: Pools,
         on_room: Callable[[Tool], None],
     ) -> None:
         """`on_room` is called once for each attempt delivered, when it stops taking up room."""
-        self.shared = SharedLane(nursery, self._on_turn, self._end)
-        self.isolated = IsolatedLane(nursery, processes, self._on_turn, self._end)
+        self.shared = {
+            p: SharedLane(p, self._on_turn, self._end) for p in pools.in_lane(Lane.SHARED)
+        }
+        self.isolated = IsolatedLane(pools, self._on_turn, self._end)
+        self.is_leaving = False
+        self._shared = {tool.name: lane for p, lane in self.shared.items() for tool in p.tools}
         self._me = worker
         self._is_tracing = exports("traces")
         self._tenant = tenant
         self._mailbox = mailbox
         self._transfers = transfers
-        self._tools = {tool.name: tool for tool in nursery.app.tools}
+        self._tools = {tool.name: tool for tool in pools.nursery.app.tools}
         self._on_room = on_room
         self._held: dict[bytes, Held] = {}
         self._reports: dict[str, wire.Report] = {}
@@ -67,7 +71,11 @@ class Supervisor:
                 self._on_room(tool)
                 continue
             held = self._held[attempt.token] = Held(tool, attempt, delivery.coordinator, is_stale)
-            if attempt.ticket:  # fetched first, so that no go-ahead or timeout is running meanwhile
+            if self.is_leaving:  # Celery had already asked for one more message
+                self._give_back(held, "its worker was shutting down")
+            elif (
+                attempt.ticket
+            ):  # fetched first, so that no go-ahead or timeout is running meanwhile
                 self._transfers.fetch(held, self._on_fetched)
             else:
                 self._submit(held)
@@ -104,7 +112,8 @@ class Supervisor:
     async def beat_for_ever(self) -> NoReturn:
         while True:
             await asyncio.sleep(BEAT_SECONDS)
-            self.shared.enforce_deadlines()
+            for lane in self.shared.values():
+                lane.enforce_deadlines()
             for held in list(self._held.values()):
                 age = time.monotonic() - held.since
                 if held.phase == wire.PHASE_ASKING:
@@ -130,11 +139,14 @@ class Supervisor:
             self._stop(held, verdict)
 
     def _lane(self, held: Held) -> IsolatedLane | SharedLane:
-        return self.isolated if held.is_isolated else self.shared
+        is_isolated = held.is_isolated or held.tool.isolated
+        return self.isolated if is_isolated else self._shared[held.tool.name]
 
     def _submit(self, held: Held) -> None:
         tool = held.tool
-        held.is_isolated = tool.isolated or held.attempt.isolate or tool.name in self.shared.unfit
+        held.is_isolated = (
+            tool.isolated or held.attempt.isolate or tool.name in self._shared[tool.name].unfit
+        )
         self._lane(held).submit(held)
 
     def _on_fetched(self, held: Held, whole: wire.Attempt | None) -> None:
@@ -202,7 +214,7 @@ class Supervisor:
         if not held.is_parked:
             self._on_room(held.tool)
         if held.attempt.isolate and outcome.ending == pb.ENDING_CRASHED and not held.tool.isolated:
-            self.shared.banish(held.tool.name)
+            self._shared[held.tool.name].banish(held.tool.name)
         if self._held.get(held.token) is not held:
             return
         if outcome.ByteSize() > LARGE_BYTES:

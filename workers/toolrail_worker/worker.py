@@ -17,9 +17,9 @@ from toolrail.lifetime import Shutdown, background, first
 from toolrail.telemetry import exporting
 from toolrail.transport import Mailbox
 from toolrail.v1.catalog_pb2 import App, Tool
-from toolrail_worker.frames import Lane
 from toolrail_worker.intake import Intake
-from toolrail_worker.processes import Nursery, Runner, open_nursery
+from toolrail_worker.pools import Pools
+from toolrail_worker.processes import open_nursery
 from toolrail_worker.publisher import Publisher, id_prefix
 from toolrail_worker.runner import kernel
 from toolrail_worker.supervisor import Supervisor
@@ -34,7 +34,7 @@ class Settings:
     redis_url: str
     address: str | None
     queues: Sequence[str] = ()
-    processes: int = 16
+    processes: int | None = None
     memory_limit: int = 2 * 2**30
     drain_seconds: float = 30
 
@@ -55,32 +55,21 @@ async def work(settings: Settings) -> None:
         await mailbox.check()
         connection = Connection(settings.address, None, patience=0)
         stack.push_async_callback(connection.close)
-        publisher = Publisher(connection, me, nursery.app, settings.queues)
+        pools = Pools(nursery, tools, settings.processes)
+        publisher = Publisher(connection, me, pools, settings.queues)
 
         await stack.enter_async_context(background(nursery.run()))
         stack.push_async_callback(nursery.close_runners)
-        shared, isolated = await asyncio.gather(
-            _first_runner(nursery, Lane.SHARED, any(not tool.isolated for tool in tools)),
-            _first_runner(nursery, Lane.ISOLATED, any(tool.isolated for tool in tools)),
-        )
         tenant = await publisher.join()
         _warn_of_assumed_effects(tools)
-        intake = Intake(settings.redis_url, me, tenant, tools, settings.processes)
-        supervisor = Supervisor(
-            me,
-            tenant,
-            mailbox,
-            Transfers(connection),
-            nursery,
-            settings.processes,
-            intake.make_room,
-        )
+        intake = Intake(settings.redis_url, me, tenant, pools)
+        supervisor = Supervisor(me, tenant, mailbox, Transfers(connection), pools, intake.make_room)
         shutdown = Shutdown(settings.drain_seconds)
         async with background(
             mailbox.run(supervisor.obey),
             supervisor.beat_for_ever(),
-            supervisor.isolated.run(isolated),
-            *([supervisor.shared.run(shared)] if shared else []),
+            supervisor.isolated.run(),
+            *(lane.run() for lane in supervisor.shared.values()),
             _consume(
                 intake,
                 supervisor,
@@ -89,6 +78,7 @@ async def work(settings: Settings) -> None:
         ):
             await first(publisher.keep_publishing(), shutdown.asked.wait())
             intake.close()
+            supervisor.is_leaving = True
             await publisher.leave()
             await shutdown.drain(_finish(intake, supervisor))
             supervisor.stop_all()
@@ -112,10 +102,6 @@ def _warn_of_assumed_effects(tools: Sequence[Tool]) -> None:
             'Give each effect="read" if it changes nothing, and effect="write" otherwise.',
             ", ".join(names),
         )
-
-
-async def _first_runner(nursery: Nursery, lane: Lane, is_needed: bool) -> Runner | None:
-    return await nursery.spawn(lane) if is_needed else None
 
 
 async def _consume(intake: Intake, supervisor: Supervisor, greeting: str) -> NoReturn:

@@ -44,9 +44,12 @@ def list_catalog(
     )
     out.print()
     print_table(
-        ["WORKER", "APP", "VERSION", "QUEUES"],
+        ["WORKER", "APP", "VERSION", "QUEUES", "NOT READY"],
         (
-            [worker.id, each.app.name, each.id, ", ".join(worker.queues) or "all"]
+            [
+                *(worker.id, each.app.name, each.id, ", ".join(worker.queues) or "all"),
+                "; ".join(f"{', '.join(e.tools)} ({label(e, 'kind')})" for e in worker.holdups),
+            ]
             for each in catalog.versions
             for worker in each.workers
         ),

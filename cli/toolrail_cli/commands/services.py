@@ -68,7 +68,15 @@ def worker(
     queues: Annotated[
         str, setting("queues", "Serve only the tools on these queues, with commas between.")
     ] = "",
-    processes: Annotated[int, setting("processes", "Isolated calls at once.", min=1)] = 16,
+    processes: Annotated[
+        int | None,
+        setting(
+            "processes",
+            "Isolated calls at once.",
+            min=1,
+            show_default="16, and fewer with a large resource",
+        ),
+    ] = None,
     memory_limit_mb: Annotated[
         int, setting("memory-limit-mb", "The most resident memory for each process.", min=64)
     ] = 2048,

@@ -79,6 +79,34 @@ EFFECT_WRITE: Effect.ValueType  # 2
 """It may change something."""
 global___Effect = Effect
 
+class _HoldupKind:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _HoldupKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_HoldupKind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    HOLDUP_KIND_UNSPECIFIED: _HoldupKind.ValueType  # 0
+    """Not valid."""
+    HOLDUP_KIND_OPENING: _HoldupKind.ValueType  # 1
+    """The resources are being opened."""
+    HOLDUP_KIND_FAILING: _HoldupKind.ValueType  # 2
+    """One has failed to open, and the worker keeps trying."""
+    HOLDUP_KIND_TOO_LARGE: _HoldupKind.ValueType  # 3
+    """They pass the worker's memory limit, so waiting would not help."""
+
+class HoldupKind(_HoldupKind, metaclass=_HoldupKindEnumTypeWrapper):
+    """How a holdup stands, from the most hopeful to the least."""
+
+HOLDUP_KIND_UNSPECIFIED: HoldupKind.ValueType  # 0
+"""Not valid."""
+HOLDUP_KIND_OPENING: HoldupKind.ValueType  # 1
+"""The resources are being opened."""
+HOLDUP_KIND_FAILING: HoldupKind.ValueType  # 2
+"""One has failed to open, and the worker keeps trying."""
+HOLDUP_KIND_TOO_LARGE: HoldupKind.ValueType  # 3
+"""They pass the worker's memory limit, so waiting would not help."""
+global___HoldupKind = HoldupKind
+
 @typing.final
 class App(google.protobuf.message.Message):
     """The tools and agents of one Python file or module."""
@@ -382,3 +410,31 @@ class DocumentedError(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["code", b"code", "meaning", b"meaning"]) -> None: ...
 
 global___DocumentedError = DocumentedError
+
+@typing.final
+class Holdup(google.protobuf.message.Message):
+    """Tools that a worker serves and cannot run yet, because their resources are not open."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOOLS_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    CAUSE_FIELD_NUMBER: builtins.int
+    kind: global___HoldupKind.ValueType
+    """How it stands."""
+    cause: builtins.str
+    """Why, in words that the model may read."""
+    @property
+    def tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Their names."""
+
+    def __init__(
+        self,
+        *,
+        tools: collections.abc.Iterable[builtins.str] | None = ...,
+        kind: global___HoldupKind.ValueType | None = ...,
+        cause: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cause", b"cause", "kind", b"kind", "tools", b"tools"]) -> None: ...
+
+global___Holdup = Holdup

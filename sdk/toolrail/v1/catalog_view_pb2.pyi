@@ -144,19 +144,25 @@ class LiveWorker(google.protobuf.message.Message):
 
     ID_FIELD_NUMBER: builtins.int
     QUEUES_FIELD_NUMBER: builtins.int
+    HOLDUPS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Its id, which starts with its host's name and its process id."""
     @property
     def queues(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The queues that it serves; empty for all."""
 
+    @property
+    def holdups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.catalog_pb2.Holdup]:
+        """The tools that it cannot run yet."""
+
     def __init__(
         self,
         *,
         id: builtins.str | None = ...,
         queues: collections.abc.Iterable[builtins.str] | None = ...,
+        holdups: collections.abc.Iterable[toolrail.v1.catalog_pb2.Holdup] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "queues", b"queues"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["holdups", b"holdups", "id", b"id", "queues", b"queues"]) -> None: ...
 
 global___LiveWorker = LiveWorker
 

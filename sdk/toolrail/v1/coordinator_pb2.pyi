@@ -1204,6 +1204,7 @@ class PublishCatalogRequest(google.protobuf.message.Message):
     APP_FIELD_NUMBER: builtins.int
     QUEUES_FIELD_NUMBER: builtins.int
     LEAVING_FIELD_NUMBER: builtins.int
+    HOLDUPS_FIELD_NUMBER: builtins.int
     worker: builtins.str
     """The worker's id, new for each start."""
     leaving: builtins.bool
@@ -1216,6 +1217,10 @@ class PublishCatalogRequest(google.protobuf.message.Message):
     def queues(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The queues that it serves; empty for all."""
 
+    @property
+    def holdups(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.catalog_pb2.Holdup]:
+        """The tools that it cannot run yet."""
+
     def __init__(
         self,
         *,
@@ -1223,9 +1228,10 @@ class PublishCatalogRequest(google.protobuf.message.Message):
         app: toolrail.v1.catalog_pb2.App | None = ...,
         queues: collections.abc.Iterable[builtins.str] | None = ...,
         leaving: builtins.bool | None = ...,
+        holdups: collections.abc.Iterable[toolrail.v1.catalog_pb2.Holdup] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["app", b"app"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "leaving", b"leaving", "queues", b"queues", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "holdups", b"holdups", "leaving", b"leaving", "queues", b"queues", "worker", b"worker"]) -> None: ...
 
 global___PublishCatalogRequest = PublishCatalogRequest
 

@@ -100,7 +100,7 @@ global___Job = Job
 
 @typing.final
 class FromRunner(google.protobuf.message.Message):
-    """From a runner to the worker. The first says that its resources are open, or why they are not."""
+    """From a runner to the worker. It begins by opening its resources, or saying why it cannot."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -108,13 +108,25 @@ class FromRunner(google.protobuf.message.Message):
     PROBLEM_FIELD_NUMBER: builtins.int
     PID_FIELD_NUMBER: builtins.int
     IS_SPENT_FIELD_NUMBER: builtins.int
+<<<<<<< HEAD
     NOTICE_FIELD_NUMBER: builtins.int
+=======
+    OPENING_FIELD_NUMBER: builtins.int
+    RESIDENT_BYTES_FIELD_NUMBER: builtins.int
+    RESOURCE_BYTES_FIELD_NUMBER: builtins.int
+>>>>>>> 9b8256f (Open only the resources that a process's tools need)
     problem: builtins.str
     """Why the runner cannot start."""
     pid: builtins.int
-    """In the first: the runner's process id, which is also its group's."""
+    """Until they are open: the runner's process id, which is also its group's."""
     is_spent: builtins.bool
     """In the isolated lane: the attempt may have left something running, so kill the process."""
+    opening: builtins.str
+    """The resource that it is about to open."""
+    resident_bytes: builtins.int
+    """Once they are open: its resident memory."""
+    resource_bytes: builtins.int
+    """Once they are open: how much of that they added."""
     @property
     def finished(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Finished]:
         """Attempts that have ended."""
@@ -130,10 +142,18 @@ class FromRunner(google.protobuf.message.Message):
         problem: builtins.str | None = ...,
         pid: builtins.int | None = ...,
         is_spent: builtins.bool | None = ...,
+<<<<<<< HEAD
         notice: global___Notice | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["notice", b"notice"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["finished", b"finished", "is_spent", b"is_spent", "notice", b"notice", "pid", b"pid", "problem", b"problem"]) -> None: ...
+=======
+        opening: builtins.str | None = ...,
+        resident_bytes: builtins.int | None = ...,
+        resource_bytes: builtins.int | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["finished", b"finished", "is_spent", b"is_spent", "opening", b"opening", "pid", b"pid", "problem", b"problem", "resident_bytes", b"resident_bytes", "resource_bytes", b"resource_bytes"]) -> None: ...
+>>>>>>> 9b8256f (Open only the resources that a process's tools need)
 
 global___FromRunner = FromRunner
 
@@ -224,6 +244,7 @@ class FromNursery(google.protobuf.message.Message):
     APP_FIELD_NUMBER: builtins.int
     PROBLEM_FIELD_NUMBER: builtins.int
     EXIT_FIELD_NUMBER: builtins.int
+    NEEDS_FIELD_NUMBER: builtins.int
     problem: builtins.str
     """Why it could not."""
     @property
@@ -234,17 +255,52 @@ class FromNursery(google.protobuf.message.Message):
     def exit(self) -> global___Exit:
         """A runner and all that it spawned are dead."""
 
+    @property
+    def needs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Needs]:
+        """With the app: its tools, by the resources that they need."""
+
     def __init__(
         self,
         *,
         app: toolrail.v1.catalog_pb2.App | None = ...,
         problem: builtins.str | None = ...,
         exit: global___Exit | None = ...,
+        needs: collections.abc.Iterable[global___Needs] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["app", b"app", "exit", b"exit"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["app", b"app", "exit", b"exit", "problem", b"problem"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["app", b"app", "exit", b"exit", "needs", b"needs", "problem", b"problem"]) -> None: ...
 
 global___FromNursery = FromNursery
+
+@typing.final
+class Needs(google.protobuf.message.Message):
+    """Tools that need the same resources."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: builtins.int
+    RESOURCES_FIELD_NUMBER: builtins.int
+    TOOLS_FIELD_NUMBER: builtins.int
+    number: builtins.int
+    """What a request for a runner calls it."""
+    @property
+    def resources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The resources' names."""
+
+    @property
+    def tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The tools' names."""
+
+    def __init__(
+        self,
+        *,
+        number: builtins.int | None = ...,
+        resources: collections.abc.Iterable[builtins.str] | None = ...,
+        tools: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["number", b"number", "resources", b"resources", "tools", b"tools"]) -> None: ...
+
+global___Needs = Needs
 
 @typing.final
 class Exit(google.protobuf.message.Message):

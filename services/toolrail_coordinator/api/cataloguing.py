@@ -57,7 +57,10 @@ class CataloguingService(ReadingService):
 
 
 def _version(version: Version) -> view.AppVersion:
-    workers = [view.LiveWorker(id=id, queues=queues) for id, queues in version.workers.items()]
+    workers = [
+        view.LiveWorker(id=id, queues=queues, holdups=version.holdups.get(id))
+        for id, queues in version.workers.items()
+    ]
     return view.AppVersion(
         id=version.id, app=version.app, publish_time=version.published, workers=workers
     )

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from toolrail.v1.catalog_pb2 import Agent, App, Tool
+from toolrail.v1.catalog_pb2 import Agent, App, Holdup, Tool
 from toolrail_coordinator.core import built_ins
 from toolrail_coordinator.core.schemas import compile_schema
 from toolrail_coordinator.core.toolbox import Toolbox, matches
@@ -24,10 +24,15 @@ class Version:
     workers: dict[str, Sequence[str]]
     id: str = ""
     published: Timestamp | None = None
+    holdups: dict[str, Sequence[Holdup]] = field(default_factory=dict)
+    """By worker."""
 
 
 class Catalog:
-    """The current version of a name is the newest with a live worker, or else the newest."""
+    """The current version of a name is the newest with a live worker, or else the newest.
+
+    Of those with a live worker, a tool's version whose resources are open comes first.
+    """
 
     def __init__(self, versions: Iterable[Version] = ()) -> None:
         """`versions` come in the order in which they were first published."""
@@ -38,7 +43,15 @@ class Catalog:
         self._live_owners: dict[tuple[str, str], str] = {}
         self._toolboxes: dict[str, Toolbox] = {}
         self._sources: dict[tuple[str, str], Version] = {}
+        self._holdups = {
+            (worker, name): holdup
+            for version in self.versions
+            for worker, holdups in version.holdups.items()
+            for holdup in holdups
+            for name in holdup.tools
+        }
         served: dict[str, tuple[Tool, Version]] = {}
+        ready: dict[str, tuple[Tool, Version]] = {}
         for version in sorted(self.versions, key=lambda version: bool(version.workers)):
             self._agents |= {agent.name: agent for agent in version.app.agents}
             self._tools |= {tool.name: tool for tool in version.app.tools}
@@ -50,7 +63,9 @@ class Catalog:
                     if not queues or tool.queue in queues:
                         self._workers.setdefault(tool.contract, set()).add(worker)
                         served[tool.name] = tool, version
-        for name, (tool, version) in served.items():
+                        if (worker, tool.name) not in self._holdups:
+                            ready[tool.name] = tool, version
+        for name, (tool, version) in (served | ready).items():
             self._tools[name], self._sources["tool", name] = tool, version
 
     def tools(self) -> list[tuple[Tool, Version]]:
@@ -87,6 +102,12 @@ class Catalog:
     def workers(self, tool: Tool) -> set[str]:
         """The live workers that serve this very contract."""
         return self._workers.get(tool.contract, set())
+
+    def holdup(self, tool: Tool, worker: str = "") -> Holdup | None:
+        """What keeps that worker from running the tool. With none: the best of all its workers'."""
+        workers = [worker] if worker else self.workers(tool)
+        holdups = [self._holdups.get((each, tool.name)) for each in workers]
+        return min(holdups, key=lambda each: each.kind if each else 0, default=None)
 
     def is_superseded(self, tool: Tool) -> bool:
         """Whether this contract has lost its last worker, while another by its name has one."""

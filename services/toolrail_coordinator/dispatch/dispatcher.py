@@ -16,6 +16,7 @@ from toolrail.lifetime import background
 from toolrail.transport import BEAT_SECONDS, Mailbox
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import transport_pb2 as wire
+from toolrail.v1.catalog_pb2 import HOLDUP_KIND_OPENING, HOLDUP_KIND_TOO_LARGE
 from toolrail_coordinator.dispatch.flight import Flight
 from toolrail_coordinator.dispatch.queues import Queues
 from toolrail_coordinator.dispatch.transfers import Transfers
@@ -24,6 +25,8 @@ from toolrail_coordinator.store.staging import Staging
 
 SILENT_BEATS = 8
 _ADOPTION_BEATS = 4
+_OPENING_WAITS = 15
+"""An attempt waits this many times as long for resources to open as it does for a worker."""
 _DISOWNED_SECONDS = 60
 _ACKNOWLEDGE_SECONDS = 0.05
 
@@ -226,13 +229,8 @@ class Dispatcher:
                 flight.give_up(pb.ENDING_LOST, "its worker stopped answering")
             return
 
-        flight.waiting_beats += 1
         patience = SILENT_BEATS if flight.worker else _ADOPTION_BEATS
-        if flight.waiting_beats * BEAT_SECONDS > self._worker_wait:
-            cause = (
-                f"no worker on the queue {flight.tool.queue!r} started it "
-                f"within {self._worker_wait:g} s"
-            )
+        if cause := self._wait_a_beat(flight):
             flight.give_up(pb.ENDING_UNAVAILABLE, cause)
         elif not flight.is_queued and flight.silent_beats > patience:
             flight.worker, flight.nonce, flight.ask = "", b"", None
@@ -246,6 +244,24 @@ class Dispatcher:
             and self._catalogs.of(flight.tenant).is_superseded(flight.tool)
         ):
             flight.give_up(pb.ENDING_UNAVAILABLE, "a new version of the tool has replaced it")
+
+    def _wait_a_beat(self, flight: Flight) -> str | None:
+        """Gives the cause if the attempt should wait no longer."""
+        holdup = self._catalogs.of(flight.tenant).holdup(flight.tool, flight.worker)
+        seconds = self._worker_wait
+        if holdup and holdup.kind == HOLDUP_KIND_TOO_LARGE:
+            return holdup.cause
+        if holdup and holdup.kind == HOLDUP_KIND_OPENING:
+            flight.opening_beats += 1
+            beats, seconds = flight.opening_beats, _OPENING_WAITS * seconds
+        else:
+            flight.waiting_beats += 1
+            beats = flight.waiting_beats
+        if beats * BEAT_SECONDS <= seconds:
+            return None
+        if holdup:
+            return f"it waited for {seconds:g} s, and {holdup.cause}"
+        return f"no worker on the queue {flight.tool.queue!r} started it within {seconds:g} s"
 
     def _claim(self, flight: Flight) -> None:
         workers = self._catalogs.of(flight.tenant).workers(flight.tool)

@@ -39,6 +39,7 @@ class Flight:
     # Time is counted in beats that this process was awake for, so its own pause blames nobody.
     silent_beats: int = 0
     waiting_beats: int = 0
+    opening_beats: int = 0
     running_beats: int = 0
 
     changed: asyncio.Event = field(default_factory=asyncio.Event)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import text
 
-from toolrail.v1.catalog_pb2 import App
+from toolrail.v1.catalog_pb2 import App, Holdup
 from toolrail.v1.coordinator_pb2 import PublishCatalogRequest
 from toolrail_coordinator.core.catalog import Catalog, CatalogError, Version, check_app
 from toolrail_coordinator.core.toolbox import Toolbox
@@ -25,12 +25,13 @@ _PUBLISH = text("""
         DELETE FROM workers WHERE live_until < now() - interval '1 hour' AND id <> :worker
     )
     INSERT INTO workers
-    VALUES (:tenant, :worker, :digest, :queues, now() + make_interval(secs => :seconds))
-    ON CONFLICT (tenant, id) DO UPDATE SET live_until = excluded.live_until""")
+    VALUES (:tenant, :worker, :digest, :queues, now() + make_interval(secs => :seconds), :holdups)
+    ON CONFLICT (tenant, id) DO UPDATE
+    SET live_until = excluded.live_until, holdups = excluded.holdups""")
 _LEAVE = text("DELETE FROM workers WHERE tenant = :tenant AND id = :worker")
 # Each version with a live worker, and of each app the version that had one last.
 _VERSIONS = text("""
-    SELECT apps.tenant, digest, published_at, workers.id AS worker, queues
+    SELECT apps.tenant, digest, published_at, workers.id AS worker, queues, holdups
     FROM (
         SELECT tenant, digest, published_at,
             rank() OVER (PARTITION BY tenant, name ORDER BY seen_at DESC) = 1 AS seen_last
@@ -84,6 +85,7 @@ class Catalogs:
             body=body,
             worker=worker,
             queues=list(request.queues),
+            holdups=[each.SerializeToString() for each in request.holdups],
             seconds=LIVE_SECONDS,
         )
         if is_new:
@@ -96,7 +98,7 @@ class Catalogs:
                 return
             apps: dict[bytes, App] = {}
             versions: defaultdict[str, dict[bytes, Version]] = defaultdict(dict)
-            for tenant, digest, published_at, worker, queues in rows:
+            for tenant, digest, published_at, worker, queues, holdups in rows:
                 if digest not in apps:
                     apps[digest] = self._apps.get(digest) or await self._fetch(tenant, digest)
                 published = Timestamp(seconds=int(published_at.timestamp()))
@@ -105,6 +107,7 @@ class Catalogs:
                 )
                 if worker:
                     version.workers[worker] = queues
+                    version.holdups[worker] = [Holdup.FromString(each) for each in holdups]
             self._catalogs = {tenant: Catalog(each.values()) for tenant, each in versions.items()}
             self._apps, self._rows = apps, rows
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, text
 from toolrail.errors import SetupError
 from toolrail_coordinator.store.database import Database, StoreError
 
-REVISION = "0004"
+REVISION = "0005"
 """The newest migration. It is named here so that starting does not have to load Alembic."""
 
 VERSION_TABLE = "toolrail_version"

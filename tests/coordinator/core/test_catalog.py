@@ -3,7 +3,14 @@ import math
 import pytest
 
 from tests.coordinator.core.sessions import read, started
-from toolrail.v1.catalog_pb2 import Agent, App
+from toolrail.v1.catalog_pb2 import (
+    HOLDUP_KIND_FAILING,
+    HOLDUP_KIND_OPENING,
+    Agent,
+    App,
+    Holdup,
+    Tool,
+)
 from toolrail_coordinator.core.catalog import Catalog, CatalogError, Version, check_app
 from toolrail_coordinator.core.pinning import show_tools
 
@@ -106,3 +113,17 @@ def test_the_model_is_shown_a_tools_examples_and_errors():
     assert (
         shown.description == 'Get.\n\nExamples of arguments:\n{"id":7}\n\nErrors:\ngone: Ask again.'
     )
+
+
+def test_a_version_is_not_current_until_its_resources_are_open():
+    old, new = (App(tools=[Tool(name="get", contract=each)]) for each in ("old", "new"))
+    opening = Holdup(tools=["get"], kind=HOLDUP_KIND_OPENING)
+    failing = Holdup(tools=["get"], kind=HOLDUP_KIND_FAILING)
+    held_up = Version(new, {"b": [], "c": []}, holdups={"b": [failing], "c": [opening]})
+    catalog = Catalog([Version(old, {"a": []}), held_up])
+    assert catalog.tools()[0][0].contract == "old" and not catalog.holdup(old.tools[0])
+    assert (catalog.holdup(new.tools[0]), catalog.holdup(new.tools[0], "b")) == (opening, failing)
+    assert Catalog([Version(old, {}), held_up]).tools()[0][0].contract == "new"
+
+    held_up.holdups["b"] = []
+    assert not Catalog([held_up]).holdup(new.tools[0])

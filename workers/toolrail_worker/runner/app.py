@@ -3,28 +3,19 @@
 import importlib
 import importlib.util
 import sys
-import sysconfig
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import toolrail
 from toolrail.agents import Agent
 from toolrail.errors import DefinitionError
 from toolrail.namespaces import Namespace
 from toolrail.tools import Tool
 from toolrail.v1 import catalog_pb2
 from toolrail_worker.runner.outputs import Output
-
-_NOT_THE_USERS = (
-    "<",
-    str(Path(toolrail.__file__).parent),
-    str(Path(__file__).parent),
-    sysconfig.get_path("stdlib"),
-    sysconfig.get_path("purelib"),
-)
+from toolrail_worker.runner.sources import is_own
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,8 @@ def load_app(target: str) -> App:
     try:
         module = _import_file(Path(target).resolve()) if is_file else _import_module(target)
     except BaseException as error:
-        raise DefinitionError(f"Cannot import {target}: {explain(error)}") from error
+        message = f"Cannot import {target}: {explain(error)}. Fix that, and start again."
+        raise DefinitionError(message) from error
 
     members = list(vars(module).values())
     members += [each for member in members if isinstance(member, Namespace) for each in member]
@@ -72,7 +64,7 @@ def explain(error: BaseException) -> str:
     places = [
         f"{each.filename}, line {each.lineno}"
         for each in traceback.extract_tb(error.__traceback__)
-        if not each.filename.startswith(_NOT_THE_USERS)
+        if is_own(each.filename)
     ]
     what = f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError):
@@ -80,7 +72,7 @@ def explain(error: BaseException) -> str:
     elif isinstance(error, DefinitionError):
         what = str(error)
     where = f" ({places[-1]})" if places else ""
-    return f"{' '.join(what.split()).rstrip('.')}{where}. Fix that, and start again."
+    return f"{' '.join(what.split()).rstrip('.')}{where}"
 
 
 def _compile_output(tool: Tool[..., Any]) -> Output | None:

@@ -16,19 +16,22 @@ import signal
 import socket
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import psutil
 
 from toolrail.errors import DefinitionError, SetupError
 from toolrail.payloads import storable
+from toolrail.resources import Resource
 from toolrail.v1.runner_pb2 import Exit, FromNursery, FromRunner
 from toolrail_worker.frames import FORK, Lane, frame
 from toolrail_worker.runner import isolated, kernel, shared
 from toolrail_worker.runner.app import App, load_app
-from toolrail_worker.runner.resources import open_resources
+from toolrail_worker.runner.needs import Needs, needs_of
+from toolrail_worker.runner.resources import Resources, open_resources
 from toolrail_worker.runner.tracing import export_the_apps_spans
 from toolrail_worker.runner.watchful_loop import WatchfulLoop
 
@@ -45,9 +48,15 @@ class _Runner:
 
 class _Nursery:
     def __init__(
-        self, app: App, commands: socket.socket, events: socket.socket, memory_limit: int
+        self,
+        app: App,
+        needs: list[Needs],
+        commands: socket.socket,
+        events: socket.socket,
+        memory_limit: int,
     ) -> None:
         self._app = app
+        self._needs = needs
         self._commands = commands
         self._events = events
         self._memory_limit = memory_limit
@@ -77,12 +86,14 @@ class _Nursery:
             data, fds, _, _ = socket.recv_fds(self._commands, FORK.size, 1)
             if not data:
                 return False
-            lane, number = FORK.unpack(data)
-            self._fork(number, socket.socket(fileno=fds[0]), lane == Lane.SHARED)
+            lane, needs, number = FORK.unpack(data)
+            self._fork(
+                number, self._needs[needs], socket.socket(fileno=fds[0]), lane == Lane.SHARED
+            )
         self._check_memory()
         return True
 
-    def _fork(self, number: int, link: socket.socket, is_shared: bool) -> None:
+    def _fork(self, number: int, needs: Needs, link: socket.socket, is_shared: bool) -> None:
         blame = kernel.Blame()
         link.set_inheritable(False)
         if pid := os.fork():
@@ -93,7 +104,7 @@ class _Nursery:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for inherited in (self._commands, self._events, self._deaths, self._alarm):
             inherited.close()
-        _become_runner(self._app, link, blame if is_shared else None)
+        _become_runner(self._app, needs, link, blame if is_shared else None)
 
     def _check_memory(self) -> None:
         for pid, runner in self._runners.items():
@@ -125,7 +136,9 @@ class _Nursery:
             self._events.sendall(frame(FromNursery(exit=exit_)))
 
 
-def _become_runner(app: App, link: socket.socket, blame: kernel.Blame | None) -> NoReturn:
+def _become_runner(
+    app: App, needs: Needs, link: socket.socket, blame: kernel.Blame | None
+) -> NoReturn:
     status = 0
     try:
         os.setsid()
@@ -134,8 +147,11 @@ def _become_runner(app: App, link: socket.socket, blame: kernel.Blame | None) ->
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         loop = WatchfulLoop(blame) if blame else asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
-        with suppress(ConnectionError), export_the_apps_spans(), open_resources(loop) as resources:
-            link.sendall(frame(FromRunner(pid=os.getpid())))
+        with (
+            suppress(ConnectionError),
+            export_the_apps_spans(),
+            _opened(needs, link, loop) as resources,
+        ):
             if isinstance(loop, WatchfulLoop):
                 shared.serve(link, app, resources, loop)
             else:
@@ -147,6 +163,33 @@ def _become_runner(app: App, link: socket.socket, blame: kernel.Blame | None) ->
         status = 1
     finally:
         os._exit(status)
+
+
+@contextmanager
+def _opened(
+    needs: Needs, link: socket.socket, loop: asyncio.AbstractEventLoop
+) -> Iterator[Resources]:
+    """The worker hears of each resource first, so that it can name the one that kills us."""
+    me = psutil.Process()
+    before = me.memory_info().rss
+
+    def announced() -> Iterator[Resource[Any]]:
+        for resource in needs:
+            link.sendall(frame(FromRunner(pid=me.pid, opening=resource.name)))
+            yield resource
+
+    with open_resources(loop, announced()) as resources:
+        size = me.memory_info().rss
+        greeting = FromRunner(pid=me.pid, resident_bytes=size, resource_bytes=max(size - before, 0))
+        link.sendall(frame(greeting))
+        yield resources
+
+
+def _greeting(app: App, groups: dict[Needs, list[str]]) -> FromNursery:
+    greeting = FromNursery(app=app.spec)
+    for number, (needs, tools) in enumerate(groups.items()):
+        greeting.needs.add(number=number, resources=[each.name for each in needs], tools=tools)
+    return greeting
 
 
 def main() -> None:
@@ -164,12 +207,15 @@ def main() -> None:
     except DefinitionError as error:
         events.sendall(frame(FromNursery(problem=storable(str(error)))))
         return
+    groups: dict[Needs, list[str]] = {}
+    for tool, needs in needs_of(app.tools.values()).items():
+        groups.setdefault(needs, []).append(tool)
     kernel.outlive_parent()
     kernel.adopt_orphans()
-    events.sendall(frame(FromNursery(app=app.spec)))
+    events.sendall(frame(_greeting(app, groups)))
     sys.stdout.flush()
     gc.freeze()
-    _Nursery(app, commands, events, int(memory_limit)).serve()
+    _Nursery(app, list(groups), commands, events, int(memory_limit)).serve()
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""Opening an app's resources in a runner."""
+"""Opening resources, in a runner or in any other process."""
 
 import asyncio
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
@@ -14,15 +14,17 @@ Resources = dict[Resource[Any], Any]
 
 
 @contextmanager
-def open_resources(loop: asyncio.AbstractEventLoop) -> Iterator[Resources]:
+def open_resources(
+    loop: asyncio.AbstractEventLoop, resources: Iterable[Resource[Any]] = defined
+) -> Iterator[Resources]:
     """Those that are not async open while the loop is not running, as `def` tools run."""
     with ExitStack() as stack:
         opened: Resources = {}
-        for resource in defined:
+        for resource in resources:
             try:
                 opened[resource] = _open(resource.function, loop, stack)
             except BaseException as error:
-                message = f"Cannot open the resource {resource.name}: {explain(error)}"
+                message = f"Cannot open the resource {resource.name}: {explain(error)}."
                 raise SetupError(message) from error
         yield opened
 
