@@ -108,13 +108,10 @@ class FromRunner(google.protobuf.message.Message):
     PROBLEM_FIELD_NUMBER: builtins.int
     PID_FIELD_NUMBER: builtins.int
     IS_SPENT_FIELD_NUMBER: builtins.int
-<<<<<<< HEAD
-    NOTICE_FIELD_NUMBER: builtins.int
-=======
     OPENING_FIELD_NUMBER: builtins.int
     RESIDENT_BYTES_FIELD_NUMBER: builtins.int
     RESOURCE_BYTES_FIELD_NUMBER: builtins.int
->>>>>>> 9b8256f (Open only the resources that a process's tools need)
+    NOTICE_FIELD_NUMBER: builtins.int
     problem: builtins.str
     """Why the runner cannot start."""
     pid: builtins.int
@@ -142,18 +139,13 @@ class FromRunner(google.protobuf.message.Message):
         problem: builtins.str | None = ...,
         pid: builtins.int | None = ...,
         is_spent: builtins.bool | None = ...,
-<<<<<<< HEAD
-        notice: global___Notice | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["notice", b"notice"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["finished", b"finished", "is_spent", b"is_spent", "notice", b"notice", "pid", b"pid", "problem", b"problem"]) -> None: ...
-=======
         opening: builtins.str | None = ...,
         resident_bytes: builtins.int | None = ...,
         resource_bytes: builtins.int | None = ...,
+        notice: global___Notice | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["finished", b"finished", "is_spent", b"is_spent", "opening", b"opening", "pid", b"pid", "problem", b"problem", "resident_bytes", b"resident_bytes", "resource_bytes", b"resource_bytes"]) -> None: ...
->>>>>>> 9b8256f (Open only the resources that a process's tools need)
+    def HasField(self, field_name: typing.Literal["notice", b"notice"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["finished", b"finished", "is_spent", b"is_spent", "notice", b"notice", "opening", b"opening", "pid", b"pid", "problem", b"problem", "resident_bytes", b"resident_bytes", "resource_bytes", b"resource_bytes"]) -> None: ...
 
 global___FromRunner = FromRunner
 
