@@ -36,6 +36,7 @@ chaos: $(INSTALLED)
 bench: $(INSTALLED)
 	benchmarks/run.sh $(ARGS)
 	$(BIN)/python -m benchmarks.features
+	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.reactions
 
 bench-bfcl: $(INSTALLED)

@@ -50,7 +50,7 @@ async def _ask(address: str | None, api_key: str | None, work: Work[T]) -> T:
 def _ask_stopped_stack(data: DataDir, work: Work[T]) -> T:
     require_extra("stack")
     from toolrail_cli.stack.postgres import postgres
-    from toolrail_coordinator.api.archiving import ArchivingService
+    from toolrail_coordinator.api.measuring import MeasuringService
     from toolrail_coordinator.api.server import serve
     from toolrail_coordinator.settings import DEFAULT_TENANT
     from toolrail_coordinator.store import schema
@@ -60,7 +60,7 @@ def _ask_stopped_stack(data: DataDir, work: Work[T]) -> T:
         await schema.migrate(url)
         database, address = Database(url), f"unix:{data.sockets / 'reading.sock'}"
         try:
-            async with serve(ArchivingService(database), {data.api_key: DEFAULT_TENANT}, address):
+            async with serve(MeasuringService(database), {data.api_key: DEFAULT_TENANT}, address):
                 return await _ask(address, data.api_key, work)
         finally:
             await database.close()

@@ -68,4 +68,5 @@ def call(call: Call) -> Document:
         "late_outcomes": [message(each) for each in proto.late_outcomes],
         "approval": message(proto.approval) if proto.HasField("approval") else None,
         "resolution": message(proto.resolution) if proto.HasField("resolution") else None,
+        "feedback": message(call.feedback) if call.feedback else None,
     }

@@ -14,6 +14,7 @@ from toolrail_cli.commands import (
     private,
     services,
     sessions,
+    stats,
 )
 
 
@@ -38,6 +39,7 @@ for _command in (
     services.migrate,
     sessions.replay,
     archives.fork,
+    stats.stats,
 ):
     app.command()(_command)
 
@@ -55,7 +57,7 @@ _sessions.command()(archives.export)
 _sessions.command("import")(archives.import_)
 app.add_typer(_sessions, name="sessions")
 
-_calls = _group("Find failed calls, read results, and settle calls that need a person.")
+_calls = _group("Find failed calls, read results, give feedback, and settle what needs a person.")
 _calls.command("list")(calls.list_calls)
 for _action in (
     calls.result,
@@ -65,6 +67,7 @@ for _action in (
     calls.deny,
     calls.answer,
     calls.cancel,
+    calls.feedback,
 ):
     _calls.command()(_action)
 app.add_typer(_calls, name="calls")

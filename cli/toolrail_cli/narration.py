@@ -121,6 +121,11 @@ def _remark(event: pb.Event) -> str | None:
             found = event.call_resolved
             fate = "took effect" if found.applied else "did not take effect"
             return f"{found.by} found that call {found.call} {fate}. {found.note}"
+        case "feedback_given":
+            given = event.feedback_given
+            verdict = "the right tool" if given.right_tool else "the wrong tool"
+            expected = f", and expected {given.expected_tool}" if given.expected_tool else ""
+            return f"{given.by} judged call {given.call} {verdict}{expected}. {given.note}"
         case "reply_corrected":
             return event.reply_corrected.text
         case "attempt_sent" if event.attempt_sent.child:

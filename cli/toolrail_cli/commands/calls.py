@@ -1,4 +1,4 @@
-"""Finding failed calls, reading results, and settling calls that need a person."""
+"""Finding failed calls, reading results, giving feedback, and settling calls that need a person."""
 
 import getpass
 import sys
@@ -177,6 +177,23 @@ def cancel(
     """Cancel one call. Its run goes on without it."""
     act = _Act(session_id, number, address, data_dir, json)
     act("cancelled, unless it had ended", lambda client, call: client.cancel(call))
+
+
+def feedback(
+    session_id: options.SessionId,
+    number: Number,
+    right: Annotated[bool, typer.Option("--right/--wrong", help="Whether it was the right tool.")],
+    expected: Annotated[str, typer.Option(metavar="TOOL", help="The one that was.")] = "",
+    note: Annotated[str, typer.Option(help="More for people to read.")] = "",
+    by: By = None,
+    address: options.Address = None,
+    data_dir: options.DataDir = None,
+    json: options.Json = False,
+) -> None:
+    """Record whether a call was of the right tool, for `toolrail stats`. The model is not told."""
+    verdict = {"expected_tool": expected, "by": _who(by), "note": note}
+    act = _Act(session_id, number, address, data_dir, json)
+    act("judged", lambda client, call: client.record_feedback(call, right_tool=right, **verdict))
 
 
 @dataclass(frozen=True)

@@ -368,7 +368,7 @@ class Hint(google.protobuf.message.Message):
     TEXT_FIELD_NUMBER: builtins.int
     figure: builtins.str
     """The field that is off: "selection", "validity", "failures", "latency", "result_tokens",
-    "steps_per_run", "statuses" or "usage".
+    "steps_per_run" or "statuses".
     """
     text: builtins.str
     """What is off, and what to try."""

@@ -24,6 +24,7 @@ from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.store.staging import NotStagedError
 
 _MAX_TOKEN_BYTES = 64
+_NOTHING_TO_REPORT = ("call_resolved", "feedback_given")
 
 
 class RunningService(ForkingService):
@@ -103,7 +104,7 @@ class RunningService(ForkingService):
         if not (place := await asyncio.shield(self._owner.post(tenant, session.id, command))):
             check_not_frozen(await self._row(tenant, session.id))
         await self._until_read(tenant, session.id, place)
-        if session.parent_id and not command.HasField("call_resolved"):
+        if session.parent_id and command.WhichOneof("kind") not in _NOTHING_TO_REPORT:
             # The child will report too, but a client that next waits on the parent must not be
             # told that it still waits for this.
             report = children.report(await self._load(tenant, session.id))

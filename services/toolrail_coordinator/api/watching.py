@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
-from toolrail_coordinator.api.archiving import ArchivingService
+from toolrail_coordinator.api.measuring import MeasuringService
 from toolrail_coordinator.api.reading import MESSAGE_BYTES
 from toolrail_coordinator.api.refusals import checked_session_id
 from toolrail_coordinator.core.views import run_view
@@ -53,7 +53,7 @@ class _Cursor:
         return [pb.Event(text_delta=delta)] if delta.text else []
 
 
-class WatchingService(ArchivingService):
+class WatchingService(MeasuringService):
     def __init__(self, parts: Parts, owner: Owner) -> None:
         super().__init__(parts.database)
         self._signals = parts.signals

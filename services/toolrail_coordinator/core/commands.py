@@ -41,6 +41,9 @@ def is_news(session: Session, command: pb.Event, now: float) -> bool:
         case "call_resolved":
             call = session.find_call(command.call_resolved.call)
             return bool(call and call in session.unknown_writes and not call.resolution)
+        case "feedback_given":
+            call = session.find_call(command.feedback_given.call)
+            return bool(call and call.feedback != command.feedback_given)
         case "outcome_arrived_late":
             late = command.outcome_arrived_late
             call = session.find_call(late.call)

@@ -43,6 +43,7 @@ class Call:
     approval_request: pb.ApprovalRequested | None = None
     approval: pb.ApprovalDecided | None = None
     resolution: pb.CallResolved | None = None
+    feedback: pb.FeedbackGiven | None = None
     memory: Mapping[str, str] = field(default_factory=dict)
     """As its step began, for its references."""
     child: pb.AttemptSent | None = None
@@ -100,18 +101,27 @@ class Step:
 class Run:
     started: pb.RunStarted
     began: Timestamp
+    calls_before: int = 0
+    """How many calls the session had made when it began."""
+    pinned: pb.AgentPinned | None = None
+    """The last that it had in view."""
+    ended: Timestamp | None = None
     status: pb.RunStatus.ValueType = pb.RUN_STATUS_RUNNING
     joined: list[pb.InputQueued] = field(default_factory=list)
     """The input that came after its start."""
     queued: list[pb.InputQueued] = field(default_factory=list)
     """Of that, what the model has yet to see."""
     fork: pb.Forked | None = None
+    copied_steps: int = 0
+    """How many of its steps were taken in the session that this was forked from."""
     is_under_way: bool = False
     """Whether it has made a request in this session. From then on it keeps its agent."""
     replies: list[pb.ModelReplied] = field(default_factory=list)
     narrowings: list[pb.ToolNames] = field(default_factory=list)
     """A tool must be in all of these."""
     usage: pb.Usage = field(default_factory=pb.Usage)
+    usage_elsewhere: pb.Usage | None = None
+    """The part of that which other sessions used: its children, and what it was forked from."""
     child_calls: int = 0
     context_tokens: int = 0
     """What a request that was too long has shown of the model's context."""
@@ -176,6 +186,14 @@ class Run:
         return [each for call in self.step for each in call.pending_below]
 
     def count(self, usage: pb.Usage) -> None:
-        self.usage.prompt_tokens += usage.prompt_tokens
-        self.usage.completion_tokens += usage.completion_tokens
-        self.usage.cached_tokens += usage.cached_tokens
+        _add(self.usage, usage)
+
+    def count_elsewhere(self, usage: pb.Usage) -> None:
+        self.usage_elsewhere = _add(self.usage_elsewhere or pb.Usage(), usage)
+
+
+def _add(total: pb.Usage, usage: pb.Usage) -> pb.Usage:
+    total.prompt_tokens += usage.prompt_tokens
+    total.completion_tokens += usage.completion_tokens
+    total.cached_tokens += usage.cached_tokens
+    return total

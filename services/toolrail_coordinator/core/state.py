@@ -9,6 +9,7 @@ The rules:
 - A call has at most one open attempt, and an attempt at most one grant.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -55,6 +56,10 @@ class Session:
     """Resolved calls that the model has yet to hear of."""
     last_asked: int = 0
     """The number of the last event that asked a person."""
+    copied_runs: int = 0
+    """How many of its runs had ended in the session that it was forked from."""
+    milestones: list[tuple[int, int]] = field(default_factory=list)
+    """For each event at which a run came to rest or had feedback: its number, the run's place."""
     _memory: Mapping[str, str] = field(default_factory=dict)
     """As of the last closed step. It is replaced, never changed."""
 
@@ -77,6 +82,10 @@ class Session:
 
     def find_call(self, number: int) -> Call | None:
         return self.calls[number - 1] if 0 < number <= len(self.calls) else None
+
+    def place_of_run(self, call: Call) -> int:
+        """Where in `runs` the call's run is."""
+        return bisect_left(self.runs, call.number, key=lambda run: run.calls_before) - 1
 
     def memory(self, before: Call | None = None) -> Mapping[str, str]:
         """Working memory now, or as a call of the open step sees it."""
@@ -109,7 +118,7 @@ class Session:
     # Runs and their input.
 
     def _on_run_started(self, started: pb.RunStarted, event: pb.Event) -> None:
-        self.runs.append(Run(started, event.time))
+        self.runs.append(Run(started, event.time, len(self.calls), self.pinned))
         self.unknown_elsewhere.update(started.parent.unknown_writes)
         self._take_input(started)
 
@@ -156,14 +165,18 @@ class Session:
         for call in self.run.step if is_firm(cancel) else ():  # else each is withdrawn, or spared
             call.cancelled = cancel
 
-    def _on_run_ended(self, ended: pb.RunEnded, _: pb.Event) -> None:
-        self.run.status, self.run.reason = ended.status, ended.reason
+    def _on_run_ended(self, ended: pb.RunEnded, event: pb.Event) -> None:
+        self.run.status, self.run.reason, self.run.ended = ended.status, ended.reason, event.time
+        self.milestones.append((event.number, len(self.runs) - 1))
         if ended.HasField("output"):
             self.run.output = ended.output
 
     def _on_forked(self, forked: pb.Forked, event: pb.Event) -> None:
         run = self.run
         run.fork, run.began, run.seconds_waited, run.is_under_way = forked, event.time, 0, False
+        run.copied_steps, run.usage_elsewhere = len(run.replies), None
+        run.count_elsewhere(run.usage)
+        self.copied_runs = len(self.runs) - (not run.has_ended)
         self.unknown_elsewhere.update(forked.unknown_writes)
 
     def _on_imported(self, *_: object) -> None:
@@ -272,6 +285,7 @@ class Session:
         call.report = report
         self.run.child_calls += report.calls
         self.run.count(report.usage)
+        self.run.count_elsewhere(report.usage)
         self.unknown_elsewhere.update(report.unknown_writes)
         self._resume(event)
 
@@ -284,6 +298,7 @@ class Session:
 
     def _on_run_waiting(self, _: pb.RunWaiting, event: pb.Event) -> None:
         self.run.status, self.run.waiting_since = pb.RUN_STATUS_WAITING, seconds(event.time)
+        self.milestones.append((event.number, len(self.runs) - 1))
 
     def _on_approval_decided(self, decided: pb.ApprovalDecided, event: pb.Event) -> None:
         self._call(decided.call).approval = decided
@@ -294,8 +309,14 @@ class Session:
         call.resolution = resolved
         self.untold.append(call)
 
+    def _on_feedback_given(self, feedback: pb.FeedbackGiven, event: pb.Event) -> None:
+        call = self._call(feedback.call)
+        call.feedback = feedback
+        self.milestones.append((event.number, self.place_of_run(call)))
+
     def _pin(self, pinned: pb.AgentPinned) -> None:
         self.pinned, self.tools = pinned, {tool.name: tool for tool in pinned.tools}
+        self.run.pinned = pinned
         self.prompt.pin(pinned)
 
     def _take_input(self, taken: pb.RunStarted) -> None:

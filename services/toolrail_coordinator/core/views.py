@@ -45,6 +45,7 @@ def call_view(session: Session, call: Call) -> CallView:
         approval_request=call.approval_request,
         approval=call.approval,
         resolution=call.resolution,
+        feedback=call.feedback,
         child_session_id=call.child.child if call.child else None,
         late_outcomes=[each.late_outcome for each in call.attempts if each.late_outcome],
     )

@@ -9,10 +9,12 @@ from toolrail.v1.event_pb2 import Event
 from toolrail.views import RunStatus
 from toolrail_coordinator.core.runs import seconds
 from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.core.stats.tally import tallies
 from toolrail_coordinator.store.database import UNIQUE_VIOLATION, Database, StoreError, columns
+from toolrail_coordinator.store.tallies import as_parameter, storing
 from toolrail_coordinator.store.writer import EVENT_ARRAYS, event_row
 
-_INSERT = text("""
+_INSERT = text(f"""
     WITH new AS (
         SELECT * FROM unnest(
             CAST(:ids AS uuid[]), CAST(:agents AS text[]), CAST(:users AS text[]),
@@ -22,13 +24,15 @@ _INSERT = text("""
             AS new (id, agent, end_user, run, status, head, parent, began, ended, place)
     ), session AS (
         INSERT INTO sessions (tenant, id, agent, end_user, run_id, status, head, parent,
-            created_at, updated_at, owner, context, is_frozen)
+            created_at, updated_at, owner, context, is_frozen, tallied)
         SELECT :tenant, id, agent, end_user, run, status, head, parent,
             CASE WHEN CAST(:owner AS text) IS NULL THEN to_timestamp(began) ELSE now() END,
             to_timestamp(ended), CAST(:owner AS text), CAST(:context AS bytea),
-            CAST(:owner AS text) IS NULL AND status IN ('running', 'waiting')
+            CAST(:owner AS text) IS NULL AND status IN ('running', 'waiting'),
+            CAST(CAST(:owner AS text) IS NULL AS integer)
         FROM new
-    ), request AS (
+        RETURNING id, tenant, agent
+    ), {storing("session")}, request AS (
         INSERT INTO start_requests (tenant, id, digest, session_id, run_id)
         SELECT :tenant, :request_id, :digest, id, run FROM new WHERE place = 1
     )
@@ -82,6 +86,7 @@ class Batch:
 async def insert(database: Database, batch: Batch, owner: str | None = None) -> bool:
     """All of it, or nothing if an id or the request is known. With no owner, none will ever run."""
     events = [(at, *event_row(e)) for at, copy in enumerate(batch.copies, 1) for e in copy.events]
+    made = [] if owner else [each for copy in batch.copies for each in tallies(copy.session)]
     try:
         await database.execute(
             _INSERT,
@@ -90,6 +95,7 @@ async def insert(database: Database, batch: Batch, owner: str | None = None) -> 
             context=batch.sealed_context,
             request_id=batch.request_id,
             digest=batch.digest,
+            tallies=as_parameter(made),
             **columns(_SESSION_ARRAYS, [copy.row() for copy in batch.copies]),
             **columns(EVENT_ARRAYS, events),
         )

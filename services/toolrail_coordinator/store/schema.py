@@ -1,13 +1,15 @@
 """Checking and migrating the database's schema."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, text
 
 from toolrail.errors import SetupError
 from toolrail_coordinator.store.database import Database, StoreError
+from toolrail_coordinator.store.stats import catch_up
 
-REVISION = "0005"
+REVISION = "0006"
 """The newest migration. It is named here so that starting does not have to load Alembic."""
 
 VERSION_TABLE = "toolrail_version"
@@ -29,6 +31,8 @@ async def migrate(url: str) -> bool:
         engine = database.engine.execution_options(isolation_level="READ COMMITTED")
         async with engine.begin() as connection:
             await connection.run_sync(_upgrade)
+        with suppress(StoreError):  # GetStats would do the rest
+            await catch_up(database)
         return True
     finally:
         await database.close()

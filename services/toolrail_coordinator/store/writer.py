@@ -5,11 +5,13 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from sqlalchemy import text
+from sqlalchemy import TextClause, text
 
 from toolrail.v1.event_pb2 import Event
+from toolrail_coordinator.core.stats.tally import Tally, tallies
 from toolrail_coordinator.store.database import Database, Row, StoreError, columns
 from toolrail_coordinator.store.log import Append, Log
+from toolrail_coordinator.store.tallies import as_parameter, storing
 
 HOLD_SECONDS = 0.01
 """How long events that nobody is waiting for may wait for company."""
@@ -18,14 +20,16 @@ _BATCH_BYTES = 32 * 2**20
 
 # A session whose fence has moved on is left out, and the rest still commit. Running the statement
 # twice changes nothing, so one that got no answer is simply run again.
-_APPEND = text("""
+_STATEMENT = """
     WITH accepted AS (
         UPDATE sessions
         SET head = new.head, status = new.status, inbox_read = new.inbox_read, updated_at = now(),
             run_id = new.run_id, asked = new.asked, wake_at = to_timestamp(new.wake_at),
             owner = CASE WHEN NOT new.release OR inbox_posted > new.inbox_read THEN owner END,
             context = CASE WHEN new.status IN ('running', 'waiting')
-                OR inbox_posted > new.inbox_read THEN context END
+                OR inbox_posted > new.inbox_read THEN context END,
+            tallied = CASE WHEN new.release AND tallied = new.fence - 1 THEN new.fence
+                ELSE tallied END
         FROM unnest(
             CAST(:ids AS uuid[]), CAST(:fences AS bigint[]), CAST(:heads AS integer[]),
             CAST(:statuses AS text[]), CAST(:reads AS integer[]), CAST(:releases AS boolean[]),
@@ -34,7 +38,7 @@ _APPEND = text("""
             AS new (id, fence, head, status, inbox_read, release, run_id, asked, wake_at, place)
         WHERE sessions.id = ANY(CAST(:ids AS uuid[])) AND sessions.id = new.id
             AND sessions.fence = new.fence AND sessions.head <= new.head
-        RETURNING place, sessions.id, tenant, sessions.inbox_read, inbox_posted, owner
+        RETURNING place, sessions.id, tenant, agent, sessions.inbox_read, inbox_posted, owner
     ), appended AS (
         INSERT INTO events (tenant, session_id, number, kind, call, error, body)
         SELECT tenant, id, number, kind, call, error, body
@@ -46,8 +50,10 @@ _APPEND = text("""
         ON CONFLICT DO NOTHING
     ), emptied AS (
         DELETE FROM inbox USING accepted WHERE session_id = id AND number <= inbox_read
-    )
-    SELECT place, inbox_posted, owner IS NULL FROM accepted""")
+    ){more}
+    SELECT place, inbox_posted, owner IS NULL FROM accepted"""
+_APPEND = text(_STATEMENT.format(more=""))
+_APPEND_AND_TALLY = text(_STATEMENT.format(more=f", {storing('accepted')}"))
 _SESSION_ARRAYS = (
     "ids",
     "fences",
@@ -93,12 +99,14 @@ class Writer:
         batch: list[tuple[Log, Append]] = []
         sessions: list[tuple[Any, ...]] = []
         events: list[tuple[Any, ...]] = []
+        made: list[Tally] = []
         size = 0
         for source in list(self._sources):
             del self._sources[source]
             new = source.take()
             batch.append((source, new))
             sessions.append(new.row())
+            made += tallies(source.session, after=source.committed)
             for event in new.events:
                 events.append((len(batch), *event_row(event)))
                 size += len(events[-1][-1])
@@ -107,7 +115,11 @@ class Writer:
         is_all = not self._sources
 
         arrays = columns(_SESSION_ARRAYS, sessions) | columns(EVENT_ARRAYS, events)
-        answers = {place: rest for place, *rest in await self._commit(arrays)}
+        if made:
+            rows = await self._commit(_APPEND_AND_TALLY, tallies=as_parameter(made), **arrays)
+        else:
+            rows = await self._commit(_APPEND, **arrays)
+        answers = {place: rest for place, *rest in rows}
         for place, (source, new) in enumerate(batch, 1):
             if place in answers:
                 source.accepted(new, *answers[place])
@@ -115,11 +127,11 @@ class Writer:
                 source.lose()
         return is_all
 
-    async def _commit(self, arrays: dict[str, list[Any]]) -> Sequence[Row]:
+    async def _commit(self, statement: TextClause, **values: Any) -> Sequence[Row]:
         failures = 0
         while True:
             try:
-                return await self._database.execute(_APPEND, **arrays)
+                return await self._database.execute(statement, **values)
             except StoreError as error:
                 if not failures % 50:
                     logger.warning("Cannot commit to Postgres, and will keep trying: %s", error)

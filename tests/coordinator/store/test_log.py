@@ -86,6 +86,22 @@ async def test_a_commit_whose_answer_is_lost_is_made_once(database):
     assert await notes(database, log) == ["a", "b"]
 
 
+async def test_a_run_is_tallied_once_and_only_by_its_owner(database, own_fleet):
+    writer = Writer(database)
+    fenced = await open_log(database, writer, "lapsed")
+    await Leases(database, "heir").take_over([], 100)
+    log = await open_log(database, writer, "me")
+    for each in (fenced, log):
+        each.append(pb.Event(run_ended=pb.RunEnded(status=pb.RUN_STATUS_FAILED)))
+    database.loses_next_answer = True
+    async with background(writer.run()):
+        assert await log.release()
+    rows = await own_fleet.sql("""
+        SELECT CAST(id AS text), tallies.status, tallied
+        FROM tallies JOIN sessions ON id = session_id""")
+    assert list(map(tuple, rows)) == [(log.lease.session_id, "failed", 1)]
+
+
 async def test_a_session_is_not_released_while_its_inbox_has_something_new(database):
     log = await open_log(database, writer := Writer(database), "me")
     command = pb.Event(cancel_requested=pb.CancelRequested(run_id="r"))

@@ -1,0 +1,112 @@
+"""Adding up tallies, making any that are missing, and storing feedback on a session at rest."""
+
+from datetime import datetime
+
+from sqlalchemy import text
+
+from toolrail.v1.event_pb2 import Event, Usage
+from toolrail_coordinator.core.state import DamagedLogError, Session
+from toolrail_coordinator.core.stats.figures import Calls, Runs, Sums
+from toolrail_coordinator.core.stats.tally import Tally, kind_of, tallies
+from toolrail_coordinator.store.database import Database, columns
+from toolrail_coordinator.store.reading import Reader
+from toolrail_coordinator.store.tallies import as_parameter, storing
+
+_BATCH_SESSIONS = 200
+
+_WINDOW = """FROM tallies
+        WHERE tenant = :tenant AND began >= :start AND began < :end AND :agent IN ('', agent)"""
+# One statement, so that runs and calls are of the same moment.
+_SUMS = text(f"""
+    WITH runs AS (
+        SELECT agent, version, status AS key, bucket, count(*) AS count, max(began) AS began,
+            sum(steps) AS amount, sum(prompt_tokens) AS prompt,
+            sum(completion_tokens) AS completion, sum(cached_tokens) AS cached
+        {_WINDOW}
+        GROUP BY 1, 2, 3, 4
+    ), calls AS (
+        SELECT agent, version, kind, bucket, count(*), CAST(NULL AS timestamptz), sum(size), 0, 0, 0
+        FROM (
+            SELECT agent, version,
+                unnest(kinds) AS kind, unnest(buckets) AS bucket, unnest(sizes) AS size
+            {_WINDOW}
+        ) each_call
+        GROUP BY 1, 2, 3, 4
+    )
+    SELECT agent, version, key, max(began) AS began, sum(amount) AS amount,
+        ARRAY[sum(prompt), sum(completion), sum(cached)] AS tokens,
+        array_agg(bucket) AS buckets, array_agg(count) AS counts
+    FROM (SELECT * FROM runs UNION ALL SELECT * FROM calls) both_sums
+    GROUP BY 1, 2, 3""")
+_UNTALLIED = text("""
+    SELECT tenant, CAST(id AS text) AS id, fence, head FROM sessions
+    WHERE tallied < fence AND owner IS NULL AND :tenant IN ('', tenant) AND id > :after
+    ORDER BY sessions.id LIMIT :limit""")
+_CATCH_UP = text(f"""
+    WITH unchanged AS (
+        UPDATE sessions SET tallied = sessions.fence
+        FROM unnest(CAST(:ids AS uuid[]), CAST(:fences AS bigint[]), CAST(:heads AS integer[]))
+            AS seen (id, fence, head)
+        WHERE sessions.id IN (
+                SELECT id FROM sessions WHERE id = ANY(CAST(:ids AS uuid[])) ORDER BY id FOR UPDATE)
+            AND (sessions.id, sessions.fence, sessions.head) = (seen.id, seen.fence, seen.head)
+        RETURNING sessions.id, tenant, agent
+    ), {storing("unchanged")}
+    SELECT""")
+_APPEND_AT_REST = text(f"""
+    WITH resting AS (
+        UPDATE sessions SET head = head + 1, updated_at = now()
+        WHERE id = :id AND tenant = :tenant AND owner IS NULL AND head + 1 = :number
+        RETURNING id, tenant, agent, head
+    ), event AS (
+        INSERT INTO events (tenant, session_id, number, kind, call, body)
+        SELECT tenant, id, head, 'feedback_given', :call, :body FROM resting
+    ), {storing("resting")}
+    SELECT FROM resting""")
+
+
+async def sums(database: Database, tenant: str, start: datetime, end: datetime, agent: str) -> Sums:
+    runs, calls = [], []
+    for row in await database.execute(_SUMS, tenant=tenant, start=start, end=end, agent=agent):
+        amount, histogram = int(row.amount), dict(zip(row.buckets, row.counts, strict=True))
+        if row.began:
+            prompt, completion, cached = map(int, row.tokens)
+            usage = Usage(prompt_tokens=prompt, completion_tokens=completion, cached_tokens=cached)
+            began = row.began.timestamp()
+            runs.append(Runs(row.agent, row.version, row.key, began, amount, usage, histogram))
+        else:
+            calls.append(Calls(row.agent, row.version, kind_of(row.key), amount, histogram))
+    return Sums(runs, calls)
+
+
+async def catch_up(database: Database, tenant: str = "") -> None:
+    """Tally afresh the sessions at rest of which an owner crashed, or was an earlier release."""
+    reader, after = Reader(database), "0" * 32
+    while rows := await database.execute(
+        _UNTALLIED, tenant=tenant, after=after, limit=_BATCH_SESSIONS
+    ):
+        made: list[Tally] = []
+        for row in rows:
+            try:
+                made += tallies(await reader.load(row.tenant, row.id, row.head))
+            except DamagedLogError:
+                continue  # it must not hold up the others
+        seen = columns(("ids", "fences", "heads"), [row[1:] for row in rows])
+        await database.execute(_CATCH_UP, tallies=as_parameter(made), **seen)
+        after = rows[-1].id
+
+
+async def append_feedback(database: Database, tenant: str, session: Session, event: Event) -> bool:
+    """Without an owner, so that nothing runs. False if it has one, or has gone on."""
+    event.number = session.head + 1
+    session.apply(event)
+    rows = await database.execute(
+        _APPEND_AT_REST,
+        tenant=tenant,
+        id=session.id,
+        number=event.number,
+        call=event.feedback_given.call,
+        body=event.SerializeToString(),
+        tallies=as_parameter(tallies(session, after=event.number - 1)),
+    )
+    return bool(rows)
