@@ -12,6 +12,7 @@ from toolrail_cli.commands import (
     lint,
     models,
     private,
+    replay,
     services,
     sessions,
     stats,
@@ -37,11 +38,12 @@ for _command in (
     services.coordinator,
     services.worker,
     services.migrate,
-    sessions.replay,
+    replay.replay,
     archives.fork,
     stats.stats,
 ):
     app.command()(_command)
+app.command("eval")(replay.evaluate)
 
 _models = _group("Serve a model with SGLang on Ray Serve. Its key is TOOLRAIL_MODEL_API_KEY.")
 _models.callback(invoke_without_command=True)(models.models)

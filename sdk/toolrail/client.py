@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
+from toolrail import trials
 from toolrail.abridged import read_into, restore_calls, restore_events, restore_runs
 from toolrail.connection import Connection
 from toolrail.errors import RequestError
@@ -15,6 +16,12 @@ from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.catalog_view_pb2 import GetCatalogRequest, GetCatalogResponse
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, ApprovalDecided, CallResolved, Event
 from toolrail.v1.stats_pb2 import GetStatsResponse
+from toolrail.v1.what_if_pb2 import (
+    ReplayWhatIfRequest,
+    ReplayWhatIfResponse,
+    TryCaseRequest,
+    TryCaseResponse,
+)
 from toolrail.views import Call, Run, RunStatus, Session
 
 _REMEMBERED_CALLS = 100_000
@@ -275,6 +282,62 @@ class AsyncClient:
         return cast(
             dict[str, Any], json.loads(await self._connection.download("GetRequest", request))
         )
+
+    async def what_if(
+        self,
+        session_id: str,
+        *,
+        ask: trials.Ask | None = None,
+        ignore_wording: bool = False,
+        stop_early: bool = False,
+        **changes: Unpack[trials.Changes],
+    ) -> ReplayWhatIfResponse:
+        """Run a session's inputs again against its recorded results, and compare. No write runs.
+
+        Args:
+            session_id: The session. It is left as it is.
+            ask: For which steps the model is asked. The default is "changed" if the agent, its
+                instructions or its schemas are given and no model is, and otherwise "always".
+            ignore_wording: Compare only the calls, and not answers in prose.
+            stop_early: Stop at the first divergence.
+            as_agent: Another published agent's name, or an `Agent` that needs no worker.
+            app: An app that stands in for the published one by its name.
+            model: Another of the coordinator's models.
+            instructions: Other instructions.
+            schemas: By tool name, another JSON Schema for its arguments.
+            live_reads: Run a read on a worker if it has no recorded result.
+            context: Values for those reads.
+        """
+        request = ReplayWhatIfRequest(
+            session_id=session_id,
+            variation=trials.variation(**changes),
+            asking=trials.asking(ask),
+            ignore_wording=ignore_wording,
+            stop_early=stop_early,
+        )
+        whole = ReplayWhatIfResponse()
+        for part in await self._connection.gather("ReplayWhatIf", request):
+            whole.MergeFrom(part)
+        return whole
+
+    async def try_case(
+        self,
+        agent: str,
+        input: str,
+        expect: Sequence[str | Mapping[str, Any]],
+        *,
+        answer: str = "",
+        user: str = "",
+        **changes: Unpack[trials.Changes],
+    ) -> TryCaseResponse:
+        """Check the calls that an input leads to. Nothing is stored, and no write runs.
+
+        Each of `expect` is a tool's name, or has `name`, and perhaps `arguments` that the call must
+        have and the `result` that it gives. The answer must hold `answer`.
+        """
+        case = trials.case(agent, input, expect, answer, user)
+        request = TryCaseRequest(case=case, variation=trials.variation(**changes))
+        return cast(TryCaseResponse, await self._connection.call("TryCase", request))
 
     async def fork(
         self,

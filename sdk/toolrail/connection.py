@@ -95,17 +95,20 @@ class Connection:
             finally:
                 call.cancel()
 
-    async def download(self, method: str, request: Any) -> bytes:
-        """The chunks of a stream, which starts again if it breaks."""
-        parts: list[bytes] = []
+    async def gather(self, method: str, request: Any) -> list[Any]:
+        """All the responses of a stream, which starts again if it breaks."""
+        responses: list[Any] = []
 
         def from_the_start() -> Any:
-            parts.clear()
+            responses.clear()
             return request
 
         async for response in self.stream(method, from_the_start):
-            parts.append(response.chunk)
-        return b"".join(parts)
+            responses.append(response)
+        return responses
+
+    async def download(self, method: str, request: Any) -> bytes:
+        return b"".join(each.chunk for each in await self.gather(method, request))
 
     def _method(self, name: str) -> Any:
         address = self._addresses[self._turn % len(self._addresses)]

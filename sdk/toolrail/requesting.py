@@ -28,7 +28,7 @@ def start_request(
         input=input,
         session_id=session_id,
         user=user,
-        context=_context(context),
+        context=as_context(context),
         memory=None if memory is None else _seed(memory),
         tools=None if tools is None else _tool_names(tools),
         request_id=request_id or uuid.uuid4().hex,
@@ -51,7 +51,7 @@ def fork_request(
         input=input,
         call=call,
         result=text,
-        context=_context(context),
+        context=as_context(context),
         request_id=uuid.uuid4().hex,
     )
 
@@ -59,7 +59,7 @@ def fork_request(
 def import_requests(data: bytes, agent: str) -> list[ImportSessionsRequest]:
     check_text(agent=agent)
     if not isinstance(data, bytes):
-        raise _invalid(f"`data` must be the file's bytes, not {type(data).__name__}.")
+        raise invalid(f"`data` must be the file's bytes, not {type(data).__name__}.")
     first = ImportSessionsRequest(agent=agent, request_id=uuid.uuid4().hex)
     return [first, *(ImportSessionsRequest(chunk=each) for each in chunks(data))]
 
@@ -69,39 +69,39 @@ def check_text(**fields: object) -> None:
         _text(f"`{name}`", value)
 
 
-def _context(context: Mapping[str, Any] | None) -> str | None:
-    return _json("The context", dict(context)) if context else None
+def as_context(context: Mapping[str, Any] | None) -> str | None:
+    return as_json("The context", dict(context)) if context else None
 
 
 def _seed(memory: Mapping[str, Any]) -> dict[str, str]:
     if not isinstance(memory, Mapping):
-        raise _invalid(f"`memory` must be a dictionary, not {type(memory).__name__}.")
+        raise invalid(f"`memory` must be a dictionary, not {type(memory).__name__}.")
     return {
-        _text("A key of `memory`", key): _json(f"The value of {key!r} in `memory`", value)
+        _text("A key of `memory`", key): as_json(f"The value of {key!r} in `memory`", value)
         for key, value in memory.items()
     }
 
 
 def _tool_names(tools: Sequence[str]) -> ToolNames:
     if isinstance(tools, str):
-        raise _invalid(f"`tools` must be a list of names, such as [{tools!r}].")
+        raise invalid(f"`tools` must be a list of names, such as [{tools!r}].")
     return ToolNames(names=[_text("A name in `tools`", name) for name in tools])
 
 
 def _text(what: str, value: object) -> str:
     if not isinstance(value, str):
-        raise _invalid(f"{what} must be a string, not {type(value).__name__}.")
+        raise invalid(f"{what} must be a string, not {type(value).__name__}.")
     if not is_storable(value):
-        raise _invalid(f"{what} holds a lone surrogate, which is not text. Decode it properly.")
+        raise invalid(f"{what} holds a lone surrogate, which is not text. Decode it properly.")
     return value
 
 
-def _json(what: str, value: object) -> str:
+def as_json(what: str, value: object) -> str:
     try:
         return to_json(value)
     except ValueError as error:
-        raise _invalid(f"{what} has no JSON form: {error}.") from error
+        raise invalid(f"{what} has no JSON form: {error}.") from error
 
 
-def _invalid(message: str) -> RequestError:
+def invalid(message: str) -> RequestError:
     return RequestError("INVALID_ARGUMENT", message)

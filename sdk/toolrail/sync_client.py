@@ -82,6 +82,8 @@ class Client:
     events = _blocking(AsyncClient.events)
     replay = _blocking(AsyncClient.replay)
     get_request = _blocking(AsyncClient.get_request)
+    what_if = _blocking(AsyncClient.what_if)
+    try_case = _blocking(AsyncClient.try_case)
     fork = _blocking(AsyncClient.fork)
     export_session = _blocking(AsyncClient.export_session)
     import_sessions = _blocking(AsyncClient.import_sessions)

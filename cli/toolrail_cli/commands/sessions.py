@@ -116,37 +116,3 @@ def cancel(
         print_json(documents.run(run))
     else:
         out.print(f"The run is {run.status}.")
-
-
-def replay(
-    session_id: options.SessionId,
-    step: Annotated[
-        int | None,
-        typer.Option(min=1, max=2**31, help="Print this step's request to the model instead."),
-    ] = None,
-    address: options.Address = None,
-    data_dir: options.DataDir = None,
-    json: options.Json = False,
-) -> None:
-    """Rebuild a session's prompts and answers from its log alone, and check them."""
-    from toolrail_cli import documents
-    from toolrail_cli.connecting import ask
-    from toolrail_cli.terminal import inert, out, print_json
-
-    if step:
-        print_json(ask(address, data_dir, lambda client: client.get_request(session_id, step)))
-        return
-    report = ask(address, data_dir, lambda client: client.replay(session_id))
-    if json:
-        print_json(documents.message(report) | {"exact": not report.divergence})
-    elif report.divergence:
-        out.print(f"The replay diverged. {inert(report.divergence)}", style="red")
-    else:
-        out.print(
-            f"The replay is exact: {report.prompts} prompt(s) and the end of {report.runs} run(s), "
-            f"rebuilt from {report.events} events.",
-            style="green",
-        )
-        out.print(inert(report.output))
-    if report.divergence:
-        raise typer.Exit(1)

@@ -99,9 +99,7 @@ class StartingService(WatchingService):
     async def _admitted(
         self, tenant: str, agent: str, tools: pb.ToolNames | None = None
     ) -> AsyncIterator[None]:
-        owner, catalogs = self._owner, self._parts.catalogs
-        if owner.is_draining:
-            raise RefusalError(StatusCode.UNAVAILABLE, "The coordinator is shutting down.")
+        catalogs = self._parts.catalogs
         try:
             toolbox = await catalogs.toolbox(tenant, agent)
         except CatalogError as error:
@@ -109,8 +107,19 @@ class StartingService(WatchingService):
             code = StatusCode.FAILED_PRECONDITION if is_known else StatusCode.NOT_FOUND
             raise RefusalError(code, str(error)) from error
         _check_narrowing(toolbox, tools or pb.ToolNames())
+        self._check_model(toolbox)
+        async with self._place(tenant):
+            yield
+
+    def _check_model(self, toolbox: Toolbox) -> None:
         if problem := self._parts.models.why_unusable(toolbox.agent):
             raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
+
+    @asynccontextmanager
+    async def _place(self, tenant: str) -> AsyncIterator[None]:
+        owner = self._owner
+        if owner.is_draining:
+            raise RefusalError(StatusCode.UNAVAILABLE, "The coordinator is shutting down.")
         if not await owner.admission.admit(tenant):
             raise RefusalError(
                 StatusCode.RESOURCE_EXHAUSTED,

@@ -12,5 +12,6 @@
 | run its calls             | `ordering`, `people`, `children`, `results`, `sameness`    |
 | end a run                 | `endings`, `typed_answer`, `guards`, `repeats`             |
 | answer clients            | `commands`, `views`, `replay`                              |
+| try another agent         | `trials`                                                   |
 | copy a session            | `archives`, `forks`                                        |
 """

@@ -62,6 +62,15 @@ def summary_note(summary: str, reader: str) -> str:
     return f"[Note from the system] A summary of the conversation so far:\n\n{summary}{advice}"
 
 
+def summary_in(note: str, reader: str) -> str:
+    opening, closing = summary_note("\0", reader).split("\0")
+    return note.removeprefix(opening).removesuffix(closing)
+
+
+def is_for_summary(body: bytes) -> bool:
+    return SUMMARISE[:50].encode() in body[:100]
+
+
 def to_check(messages: Sequence[Message], answer: str, budget: Budget) -> str:
     answer = within(answer, _room(budget) / 2)
     work = transcript(messages, _room(budget) - estimate(answer.encode()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from toolrail.v1.catalog_pb2 import Agent, App, Holdup, Tool
+from toolrail.v1.catalog_pb2 import EFFECT_READ, Agent, App, Holdup, Tool
 from toolrail_coordinator.core import built_ins
 from toolrail_coordinator.core.schemas import compile_schema
 from toolrail_coordinator.core.toolbox import Toolbox, matches
@@ -95,6 +95,17 @@ class Catalog:
             tools = [tool for each in agent.tools for tool in found[each]]
             self._toolboxes[name] = Toolbox(agent, tools, self._tools.get(agent.output_validator))
         return self._toolboxes[name]
+
+    def with_app(self, app: App) -> "Catalog":
+        """As it would be if this version had replaced the app's others."""
+        others = [each for each in self.versions if each.app.name != app.name]
+        return Catalog([*others, Version(app, {"": ()})])
+
+    def serves_as_read(self, tool: Tool) -> bool:
+        """Whether a worker does. The tool may be of an app that nobody has published."""
+        current = self._tools.get(tool.name) or Tool()
+        terms = [(e.effect, e.contract, e.approval, e.has_check) for e in (tool, current)]
+        return terms[0] == terms[1] and current.effect == EFFECT_READ and bool(self.workers(tool))
 
     def has_agent(self, name: str) -> bool:
         return name in self._agents

@@ -73,6 +73,8 @@ def _has_failed(step: Step) -> bool:
 
 def _is_failure(call: Call) -> bool:
     """A cancel is not the model's doing, and "not ready yet" is what polling expects."""
+    if call.made.HasField("refusal"):
+        return True
     if call.succeeded or not call.result or call.cancelled:
         return False
     is_not_ready = call.result.outcome.ending == pb.ENDING_REFUSED and call.result.outcome.transient

@@ -15,6 +15,12 @@ def seconds(time: Timestamp) -> float:
     return time.seconds + time.nanos / 1e9
 
 
+def add_usage(total: pb.Usage, more: pb.Usage) -> None:
+    total.prompt_tokens += more.prompt_tokens
+    total.completion_tokens += more.completion_tokens
+    total.cached_tokens += more.cached_tokens
+
+
 def is_firm(cancel: pb.CancelRequested | None) -> bool:
     """A client's cancel stops all. A withdrawal, which has a cause, spares started writes."""
     return cancel is not None and not cancel.cause
@@ -186,14 +192,8 @@ class Run:
         return [each for call in self.step for each in call.pending_below]
 
     def count(self, usage: pb.Usage) -> None:
-        _add(self.usage, usage)
+        add_usage(self.usage, usage)
 
     def count_elsewhere(self, usage: pb.Usage) -> None:
-        self.usage_elsewhere = _add(self.usage_elsewhere or pb.Usage(), usage)
-
-
-def _add(total: pb.Usage, usage: pb.Usage) -> pb.Usage:
-    total.prompt_tokens += usage.prompt_tokens
-    total.completion_tokens += usage.completion_tokens
-    total.cached_tokens += usage.cached_tokens
-    return total
+        self.usage_elsewhere = self.usage_elsewhere or pb.Usage()
+        add_usage(self.usage_elsewhere, usage)

@@ -9,9 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from toolrail.agents import Agent
+from toolrail.apps import Members
 from toolrail.errors import DefinitionError
-from toolrail.namespaces import Namespace
 from toolrail.tools import Tool
 from toolrail.v1 import catalog_pb2
 from toolrail_worker.runner.outputs import Output
@@ -41,22 +40,16 @@ def load_app(target: str) -> App:
         message = f"Cannot import {target}: {explain(error)}. Fix that, and start again."
         raise DefinitionError(message) from error
 
-    members = list(vars(module).values())
-    members += [each for member in members if isinstance(member, Namespace) for each in member]
-    for member in members:  # it grows, so sub-agents are gone through too
-        if isinstance(member, Agent):
-            members += [*member.tools, member.validator]
-    agents = _by_name(target, "agents", [each for each in members if isinstance(each, Agent)])
-    tools = _by_name(target, "tools", [each for each in members if isinstance(each, Tool)])
-    if not agents and not tools:
+    members = Members(target, vars(module).values())
+    if not (members.agents or members.tools):
         raise DefinitionError(f"{target} has no agents or tools. Define them at its top level.")
-    outputs = {name: output for name, tool in tools.items() if (output := _compile_output(tool))}
-    spec = catalog_pb2.App(
-        name=Path(target).stem if is_file else target.rpartition(".")[2],
-        tools=[tool.spec for tool in tools.values()],
-        agents=[agent.spec for agent in agents.values()],
-    )
-    return App(tools, outputs, spec)
+    return app_of(Path(target).stem if is_file else target.rpartition(".")[2], members)
+
+
+def app_of(name: str, members: Members) -> App:
+    tools = members.tools
+    outputs = {each: output for each, tool in tools.items() if (output := _compile_output(tool))}
+    return App(tools, outputs, members.spec(name))
 
 
 def explain(error: BaseException) -> str:
@@ -103,11 +96,3 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _by_name(target: str, kind: str, members: list[Any]) -> dict[str, Any]:
-    named: dict[str, Any] = {}
-    for member in members:
-        if named.setdefault(member.name, member) is not member:
-            raise DefinitionError(f"{target} has two {kind} named {member.name!r}. Rename one.")
-    return named

@@ -190,11 +190,11 @@ def _call(written: Any, number: int) -> pb.Call:
     call = pb.Call(
         number=number, id=storable(str(written.get("id") or "")), name=storable(function["name"])
     )
-    call.arguments, call.raw_arguments = (text, "") if is_object(text) else ("{}", text)
+    call.arguments, call.raw_arguments = (text, "") if holds_an_object(text) else ("{}", text)
     return call
 
 
-def is_object(arguments: str) -> bool:
+def holds_an_object(arguments: str) -> bool:
     try:
         return isinstance(read_document(arguments), dict)
     except ValueError:

@@ -3,7 +3,7 @@
 import json
 
 from toolrail_coordinator.core.archives.documents import ArchiveError, SessionLog
-from toolrail_coordinator.core.archives.from_transcript import is_object
+from toolrail_coordinator.core.archives.from_transcript import holds_an_object
 from toolrail_coordinator.core.archives.native import is_id
 from toolrail_coordinator.core.archives.to_transcript import transcript
 from toolrail_coordinator.core.repeats import identity
@@ -34,7 +34,7 @@ def _unfit(log: SessionLog, session: Session) -> str:
             return "A run has no valid id or status."
     if session.parent_id and not is_id(session.parent_id):
         return "Its parent has no valid id."
-    if not all(is_object(call.made.arguments) for call in session.calls):
+    if not all(holds_an_object(call.made.arguments) for call in session.calls):
         return "A call's arguments are not a JSON object."
     if [call.number for call in session.calls] != list(range(1, len(session.calls) + 1)):
         return "Its calls are not numbered in order."

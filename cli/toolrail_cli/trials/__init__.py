@@ -1,0 +1,1 @@
+"""What `replay` and `eval` need to try an agent: its changes, cases, verdicts and their report."""

@@ -1,0 +1,28 @@
+"""The catalog as it would be with another app, model, instructions or schemas."""
+
+from toolrail.v1.catalog_pb2 import App
+from toolrail.v1.what_if_pb2 import Variation
+from toolrail_coordinator.core.catalog import Catalog, CatalogError, check_app
+
+_NO_WORKER_HAS_IT = "varied"
+
+
+def vary(published: Catalog, variation: Variation, agent: str) -> Catalog:
+    """Raises `CatalogError` if the agent could not run in it."""
+    check_app(variation.app)
+    catalog = published.with_app(variation.app) if variation.HasField("app") else published
+    toolbox = catalog.toolbox(agent)
+
+    changes = App(name="the variation", agents=[toolbox.agent])
+    tried = changes.agents[0]
+    tried.model = variation.model or tried.model
+    tried.fallback_model = ""  # its replies would pass for those of the model on trial
+    if variation.HasField("instructions"):
+        tried.instructions = variation.instructions
+    for name, schema in variation.schemas.items():
+        if not (tool := toolbox.tools.get(name)) or tool.built_in:
+            raise CatalogError(f"Agent {agent!r} has no tool {name[:100]!r} to give a schema.")
+        changes.tools.append(tool)
+        changes.tools[-1].parameters, changes.tools[-1].contract = schema, _NO_WORKER_HAS_IT
+    check_app(changes)
+    return catalog.with_app(changes)

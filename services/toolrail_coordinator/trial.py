@@ -1,0 +1,130 @@
+"""Running the loop on a script's results. Only a read ever reaches a worker, and only if asked."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from toolrail.v1 import event_pb2 as pb
+from toolrail.v1 import what_if_pb2 as api
+from toolrail_coordinator.attempts import Attempts
+from toolrail_coordinator.core.catalog import Catalog
+from toolrail_coordinator.core.replies import Reply
+from toolrail_coordinator.core.runs import Call, add_usage
+from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.core.trials.script import CutShortError, Script, returned
+from toolrail_coordinator.in_memory import InMemory
+from toolrail_coordinator.parts import Parts
+from toolrail_coordinator.store.ids import new_id
+from toolrail_coordinator.surroundings import Attempter, Model
+
+
+class Trial(Attempter):
+    def __init__(self, parts: Parts, tenant: str, script: Script, variation: api.Variation) -> None:
+        self._memory = InMemory(tenant, new_id())
+        self.session, self._log = self._memory.session, self._memory.log
+        super().__init__(self.session, variation.context)
+        self.report = api.Trial()
+        self.live: set[Call] = set()
+        self._parts, self._tenant, self._script = parts, tenant, script
+        self._workers = Attempts(parts, self._log, self._latest_context)
+        self._allows_live_reads = variation.live_reads
+
+    async def play(self, catalog: Catalog, agent: str, context_names: Sequence[str]) -> None:
+        try:
+            for recorded in self._script.starts:
+                started = pb.RunStarted()
+                started.CopyFrom(recorded)
+                started.run_id, started.agent, started.traceparent = new_id(), agent, ""
+                started.context_names[:] = context_names
+                self._log.append(pb.Event(run_started=started))
+                await self._play_run(catalog)
+                if self.session.run.status == pb.RUN_STATUS_FAILED:
+                    self.report.failure = self.session.run.reason
+                    break
+        except* CutShortError as group:
+            self.report.cut_short = str(group.exceptions[0])
+        self.report.live_reads = len(self.live)
+
+    async def run(self, call: Call) -> None:
+        if call not in self.live and self._give_result(call):
+            return
+        if self._allows_live_reads and self._is_served_read(call):
+            self.live.add(call)
+            await self._workers.run(call)
+        elif call is self.session.run.recent[-1].validation:  # the answer has passed its schema
+            self._log.append(returned(call))
+        else:
+            await asyncio.sleep(0)  # its siblings take their results first
+            raise self._no_result(call)
+
+    def disown(self) -> None:
+        self._workers.disown()
+
+    async def _play_run(self, catalog: Catalog) -> None:
+        """A call that would wait for a person gets its result at once, or ends the trial."""
+        while not self.session.run.has_ended:
+            await self._memory.drive(catalog, self._model, self)
+            for call in self.session.run.pending:
+                decided = pb.ApprovalDecided(call=call.number, approved=True)
+                self._log.append(pb.Event(approval_decided=decided))
+                if not self._give_result(call):
+                    raise self._no_result(call)
+
+    def _give_result(self, call: Call) -> bool:
+        for event in (events := self._script.result_for(self.session, call)):
+            self._log.append(event)
+        return bool(events)
+
+    def _is_served_read(self, call: Call) -> bool:
+        return self._parts.catalogs.of(self._tenant).serves_as_read(call.tool)
+
+    def _no_result(self, call: Call) -> CutShortError:
+        if call.approval_request:
+            why = "it would wait for a person"
+        elif not self._is_served_read(call):
+            why = "only a read that a worker serves may run"
+        else:
+            why = "live reads are not allowed"
+        return CutShortError(f"There is no result for this call of {call.made.name}, and {why}.")
+
+    async def _model(self, name: str) -> Model:
+        for event in self._script.before_request(self.session):
+            if event.HasField("cancel_requested"):
+                self._memory.post(event)
+                await asyncio.Future()  # the driver cancels this task
+            self._log.append(event)
+        return _OnTrial(await self._parts.models.get(name), self._stand_in, self.report)
+
+    def _stand_in(self, body: bytes, reply: Reply) -> bool:
+        for event in self._script.during_request(self.session) if self.session.run.request else ():
+            self._log.append(event)
+        return self._script.stand_in(self.session, body, reply)
+
+
+class _OnTrial:
+    """A model that is asked only for what the script leaves to it."""
+
+    def __init__(
+        self, model: Model, stand_in: Callable[[bytes, Reply], bool], report: api.Trial
+    ) -> None:
+        self.context, self.can_constrain = model.context, model.can_constrain
+        self._model, self._stand_in, self._report = model, stand_in, report
+
+    def settings_for(
+        self, session: Session, tenant: str, max_tokens: int, *, is_aside: bool = False
+    ) -> str:
+        return self._model.settings_for(session, tenant, max_tokens, is_aside=is_aside)
+
+    async def complete(
+        self,
+        body: bytes,
+        session: Session,
+        traceparent: str,
+        reply: Reply,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        if self._stand_in(body, reply):
+            self._report.replies_kept += 1
+            return
+        await self._model.complete(body, session, traceparent, reply, on_progress)
+        self._report.replies_asked += 1
+        add_usage(self._report.usage, reply.usage)
