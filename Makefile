@@ -3,13 +3,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
+.PHONY: demo test test-browser screenshot test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
 
 demo: $(INSTALLED)
 	@$(BIN)/toolrail demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-browser: $(INSTALLED)
+	scripts/need-chromium.sh
+	$(BIN)/pytest $(or $(ARGS),tests/browser)
+
+screenshot: $(INSTALLED)
+	scripts/need-chromium.sh
+	$(BIN)/python -m tests.browser.screenshot docs/console.png
 
 test-sglang: $(INSTALLED)
 	scripts/with-sglang.sh pytest $(or $(ARGS),tests/sglang)

@@ -19,10 +19,11 @@ x-fleet: &fleet
   TOOLRAIL_REDIS_URL: redis://:${REDIS_PASSWORD:?run infra/make-env.sh}@redis:6379
   OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
 
-# Workers run users' code, so they share a network only with what they need.
+# Workers run users' code and the gateway faces browsers, so each reaches only what it needs.
 networks:
   tools:
   backend:
+  front:
 
 volumes:
   postgres:
@@ -80,7 +81,7 @@ services:
       TOOLRAIL_MODEL: ${TOOLRAIL_MODEL:-}
       OTEL_METRIC_EXPORT_INTERVAL: 10000
     ports: ["${GRPC_HOST:-127.0.0.1}:50051:50051"]
-    networks: [tools, backend]
+    networks: [tools, backend, front]
     stop_grace_period: 45s # it drains for 30 s, then hands its sessions over
     depends_on:
       migrate: {condition: service_completed_successfully}
@@ -108,6 +109,27 @@ services:
     stop_grace_period: 45s # it drains for 30 s, then reports what it had to kill
     depends_on:
       coordinator: {condition: service_healthy}
+
+  gateway:
+    <<: *service
+    build:
+      context: .
+      dockerfile: infra/Dockerfile
+      args: {EXTRA: gateway}
+    command: [toolrail, gateway, --host, 0.0.0.0]
+    environment:
+      TOOLRAIL_ADDRESS: coordinator:50051
+      TOOLRAIL_GATEWAY_SECRET: ${TOOLRAIL_GATEWAY_SECRET:?run infra/make-env.sh}
+      TOOLRAIL_ALLOWED_HOSTS: ${TOOLRAIL_ALLOWED_HOSTS:-localhost}
+      TOOLRAIL_TRACE_URL: http://127.0.0.1:16686/trace/{trace_id}
+    ports: ["${HTTP_HOST:-127.0.0.1}:8080:8080"]
+    networks: [front]
+    stop_grace_period: 25s # it drains for 10 s
+    depends_on:
+      coordinator: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/healthz')"]
+      interval: 5s
 
   models:
     <<: *service

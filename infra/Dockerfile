@@ -1,4 +1,4 @@
-# A coordinator or a worker: docker build -f infra/Dockerfile --build-arg EXTRA=worker .
+# A coordinator, gateway or worker: docker build -f infra/Dockerfile --build-arg EXTRA=worker .
 FROM python:3.11-slim
 ARG EXTRA
 RUN --mount=type=bind,target=/source \

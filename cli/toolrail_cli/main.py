@@ -37,6 +37,7 @@ for _command in (
     lint.lint,
     services.coordinator,
     services.worker,
+    services.gateway,
     services.migrate,
     replay.replay,
     archives.fork,

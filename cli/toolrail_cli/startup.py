@@ -14,10 +14,11 @@ T = TypeVar("T")
 
 _MODULES = {
     "coordinator": ("aiohttp", "asyncpg", "jsonschema_rs", "redis", "sqlalchemy", "uvloop"),
+    "gateway": ("cryptography", "jinja2", "starlette", "uvicorn", "uvloop"),
     "models": ("aiohttp", "ray", "starlette"),
     "worker": ("celery", "jsonschema_rs", "psutil", "redis", "uvloop"),
 }
-_MODULES["stack"] = (*_MODULES["coordinator"], *_MODULES["worker"], "rattler")
+_MODULES["stack"] = (*_MODULES["coordinator"], *_MODULES["gateway"], *_MODULES["worker"], "rattler")
 
 
 def require_extra(extra: str, *, suggest: str | None = None) -> None:
@@ -46,8 +47,8 @@ def prepare_process(*, for_a_person: bool = False) -> None:
     level = os.getenv("TOOLRAIL_LOG_LEVEL", "warning" if for_a_person else "info").upper()
     if level not in logging.getLevelNamesMapping():
         raise SetupError("TOOLRAIL_LOG_LEVEL must be debug, info, warning or error.")
-    for name in ("toolrail", "toolrail_coordinator", "toolrail_models", "toolrail_worker"):
-        logging.getLogger(name).setLevel(level)
+    for suffix in ("", "_coordinator", "_gateway", "_models", "_worker"):
+        logging.getLogger(f"toolrail{suffix}").setLevel(level)
     logging.getLogger("sqlalchemy.pool").setLevel("CRITICAL")  # we report an outage in one line
     # Each run under way has a connection to the model, and the usual limit is 1,024 files.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

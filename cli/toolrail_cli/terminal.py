@@ -1,7 +1,6 @@
 """Writing to the terminal, where users' and models' text must stay text."""
 
 import json
-import re
 import shlex
 import shutil
 import sys
@@ -9,16 +8,10 @@ from pathlib import Path
 
 from rich.console import Console
 
+from toolrail.telling import inert as inert
+
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
-
-# Control characters other than tab and newline, and those that reorder what is shown.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def inert(text: str) -> str:
-    """The text with anything that a terminal would obey spelled out."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def brief(text: str, width: int = 120) -> str:

@@ -347,6 +347,7 @@ class AsyncClient:
         input: str = "",
         result: tuple[int, str] | None = None,
         context: Mapping[str, Any] | None = None,
+        request_id: str | None = None,
     ) -> Run:
         """Go on from a step in a new, live session, and return as soon as that is committed.
 
@@ -356,8 +357,9 @@ class AsyncClient:
             input: New input. It replaces any that has had no reply by then.
             result: The number of a call of the last step kept, and what it gives instead.
             context: Values for the fork's tools. It inherits none.
+            request_id: An id of yours. Forking with it again returns the first fork.
         """
-        request = fork_request(session_id, at, input, result, context)
+        request = fork_request(session_id, at, input, result, context, request_id)
         return await self.get_run((await self._connection.call("ForkSession", request)).session_id)
 
     async def export_session(

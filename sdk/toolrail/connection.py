@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any
 
 import grpc
@@ -36,24 +36,41 @@ _WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _UNTRACED = ("PublishCatalog", "StageOutcome")
 
 
+class Channels:
+    """The ways to some coordinators. Connections with different keys may share them."""
+
+    def __init__(self, address: str | Sequence[str] | None) -> None:
+        address = address or os.environ.get("TOOLRAIL_ADDRESS") or DEFAULT_ADDRESS
+        addresses = address.split(",") if isinstance(address, str) else address
+        self.addresses = [each.strip() for each in addresses]
+        self.turn = 0
+        self.have_answered = False
+        self._open: dict[str, tuple[grpc.aio.Channel, CoordinatorServiceStub]] = {}
+
+    def method(self, name: str) -> Any:
+        address = self.addresses[self.turn % len(self.addresses)]
+        if address not in self._open:
+            channel = grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
+            self._open[address] = channel, CoordinatorServiceStub(channel)
+        return getattr(self._open[address][1], name)
+
+    async def close(self) -> None:
+        while self._open:
+            await self._open.popitem()[1][0].close()
+
+
 class Connection:
     """Every method of the API is safe to repeat, so each is retried on the next address."""
 
     def __init__(
-        self, address: str | Sequence[str] | None, api_key: str | None, patience: float
+        self, address: Channels | str | Sequence[str] | None, api_key: str | None, patience: float
     ) -> None:
-        address = address or os.environ.get("TOOLRAIL_ADDRESS") or DEFAULT_ADDRESS
-        addresses = address.split(",") if isinstance(address, str) else address
-        self._addresses = [each.strip() for each in addresses]
+        self._channels = address if isinstance(address, Channels) else Channels(address)
         self._metadata = (("authorization", f"Bearer {checked_key(api_key)}"),)
         self._patience = patience
-        self._channels: dict[str, tuple[grpc.aio.Channel, CoordinatorServiceStub]] = {}
-        self._turn = 0
-        self._answered = False
 
     async def close(self) -> None:
-        while self._channels:
-            await self._channels.popitem()[1][0].close()
+        await self._channels.close()
 
     async def call(self, method: str, request: Any) -> Any:
         """If the program uses OpenTelemetry, the request is a span in its current trace."""
@@ -69,24 +86,24 @@ class Connection:
     async def _call(self, method: str, request: Any, metadata: Sequence[tuple[str, str]]) -> Any:
         outage = _Outage()
         while True:
-            turn, began = self._turn, time.monotonic()
+            turn, began = self._channels.turn, time.monotonic()
             try:
-                response = await self._method(method)(request, metadata=metadata)
+                response = await self._channels.method(method)(request, metadata=metadata)
             except grpc.aio.AioRpcError as error:
                 await self._recover(error, turn, began, outage)
             else:
-                self._answered = True
+                self._channels.have_answered = True
                 return response
 
-    async def stream(self, method: str, request: Callable[[], Any]) -> AsyncIterator[Any]:
+    async def stream(self, method: str, request: Callable[[], Any]) -> AsyncGenerator[Any]:
         """`request` is asked again at each reconnection, so that it can say where to resume."""
         outage = _Outage()
         while True:
-            turn, began = self._turn, time.monotonic()
-            call = self._method(method)(request(), metadata=self._metadata)
+            turn, began = self._channels.turn, time.monotonic()
+            call = self._channels.method(method)(request(), metadata=self._metadata)
             try:
                 async for response in call:
-                    self._answered = True
+                    self._channels.have_answered = True
                     outage = _Outage()
                     yield response
                 return
@@ -110,13 +127,6 @@ class Connection:
     async def download(self, method: str, request: Any) -> bytes:
         return b"".join(each.chunk for each in await self.gather(method, request))
 
-    def _method(self, name: str) -> Any:
-        address = self._addresses[self._turn % len(self._addresses)]
-        if address not in self._channels:
-            channel = grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
-            self._channels[address] = channel, CoordinatorServiceStub(channel)
-        return getattr(self._channels[address][1], name)
-
     async def _recover(
         self, error: grpc.aio.AioRpcError, turn: int, began: float, outage: "_Outage"
     ) -> None:
@@ -125,15 +135,18 @@ class Connection:
         if error.code() not in _WORTH_RETRYING:
             raise RequestError(error.code().name, message) from None
         outage.note(began)
-        if self._turn == turn:
-            self._turn += 1
-        if outage.tries % len(self._addresses):
+        if self._channels.turn == turn:
+            self._channels.turn += 1
+        if outage.tries % len(self._channels.addresses):
             return
-        patience = self._patience if self._answered else min(self._patience, FIRST_CONTACT_SECONDS)
+        patience = self._patience
+        if not self._channels.have_answered:
+            patience = min(patience, FIRST_CONTACT_SECONDS)
         if time.monotonic() - outage.since >= patience:
             if not dict(tuple(error.trailing_metadata() or ())).get("toolrail-refusal"):
+                addresses = ", ".join(self._channels.addresses)
                 message = (
-                    f"Cannot reach a coordinator at {', '.join(self._addresses)}. Start one with "
+                    f"Cannot reach a coordinator at {addresses}. Start one with "
                     "`toolrail dev`, or give the right address in TOOLRAIL_ADDRESS or --address."
                 )
             raise RequestError("UNAVAILABLE", message) from error

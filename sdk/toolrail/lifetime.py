@@ -2,13 +2,27 @@
 
 import asyncio
 import signal
+import socket
 from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+from toolrail.errors import SetupError
+
 T = TypeVar("T")
 
 _CANCEL_AGAIN_SECONDS = 1
+
+
+def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise SetupError(
+            f"Cannot listen on {host}, port {port}: {cause}. Choose another with {flag}."
+        ) from error
 
 
 @asynccontextmanager

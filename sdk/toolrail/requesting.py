@@ -42,9 +42,10 @@ def fork_request(
     input: str,
     result: tuple[int, str] | None,
     context: Mapping[str, Any] | None,
+    request_id: str | None,
 ) -> ForkSessionRequest:
     call, text = result or (0, None)
-    check_text(input=input, result=text or "")
+    check_text(input=input, result=text or "", request_id=request_id or "")
     return ForkSessionRequest(
         session_id=session_id,
         at=at,
@@ -52,7 +53,7 @@ def fork_request(
         call=call,
         result=text,
         context=as_context(context),
-        request_id=uuid.uuid4().hex,
+        request_id=request_id or uuid.uuid4().hex,
     )
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import shlex
 import signal
 from contextlib import ExitStack
@@ -7,6 +8,7 @@ from contextlib import ExitStack
 import asyncpg
 import pytest
 
+from tests.rig.console import visitor
 from tests.rig.fleet import APP, KEY, Service, environment, free_port, is_alive, toolrail, until
 from tests.rig.model import call, script, scripted_model
 from tests.rig.observing import results, run_step
@@ -28,7 +30,7 @@ def dev(model, tmp_path):
         arguments = ["dev", APP, "--port", port, "--data-dir", tmp_path / name]
         env = environment(model_url=model.url, **settings) | {"JOURNAL": str(tmp_path / "journal")}
         service = Service(stack, arguments, env, tmp_path / f"{port}.log", f"127.0.0.1:{port}")
-        return await service.says("Serving ")
+        return await service.says("The console is at ")
 
     with ExitStack() as stack:
         yield start
@@ -71,6 +73,8 @@ async def test_stacks_run_side_by_side_leave_nothing_running_and_keep_their_data
             run = await run_step(client, call("remember", key="k", value=service.address))
             sessions.append(run.session_id)
             await client.start("agent", script([call("sync_hang", how="subprocess")]))
+        async with visitor(re.search(r"(http://\S+)/ ", service.log)[1], key) as person:
+            assert run.session_id in await person.read("/")
     await until(lambda: (tmp_path / "journal").exists())
     await until(lambda: (tmp_path / "journal").read_text().count("spawned") == 4)
 

@@ -32,7 +32,7 @@ def name_hosts(names):
 
 # First what needs the network.
 programs()
-for extra in ("coordinator", "worker", "models"):
+for extra in ("coordinator", "gateway", "worker", "models"):
     print(f"Installing toolrail[{extra}] in an environment of its own.", flush=True)
     install_extra(extra)
 isolate()

@@ -74,6 +74,7 @@ async def open_deployment(env_file, *options):
             port = urlsplit(settings["TOOLRAIL_MODEL_URL"]).port
             await stack.enter_async_context(scripted_model(port))
         await processes.healthy("coordinator", processes.start("coordinator"))
+        await processes.healthy("gateway", processes.start("gateway"))
         address = _published(rendered["coordinator"])
         async with AsyncClient(address, api_key=settings["TOOLRAIL_API_KEY"]) as client:
             yield Deployment(processes, client, models)

@@ -48,7 +48,8 @@ def test_only_the_public_ports_are_published_and_on_loopback(env_file):
         for name, service in services(env_file, "--profile", "gpu").items()
         for port in service.get("ports", [])
     }
-    assert published == {(name, "127.0.0.1") for name in ("coordinator", "jaeger", "prometheus")}
+    public = ("coordinator", "gateway", "jaeger", "prometheus")
+    assert published == {(name, "127.0.0.1") for name in public}
 
 
 def test_nothing_runs_as_root(env_file):
@@ -69,6 +70,16 @@ def test_workers_get_neither_the_databases_password_nor_its_network(env_file):
     networks = rendered["worker"]["networks"].keys()
     reached = {name for name, service in rendered.items() if networks & service["networks"].keys()}
     assert reached == {"worker", "coordinator", "redis", "collector"}
+
+
+def test_the_gateway_gets_only_its_own_secret_and_reaches_only_the_coordinator(env_file):
+    rendered = services(env_file, "--profile", "gpu")
+    gateway = json.dumps(rendered["gateway"])
+    held = {name for name, secret in make_env(env_file).items() if secret in gateway}
+    assert held == {"TOOLRAIL_GATEWAY_SECRET"}
+    networks = rendered["gateway"]["networks"].keys()
+    reached = {name for name, service in rendered.items() if networks & service["networks"].keys()}
+    assert reached == {"gateway", "coordinator"}
 
 
 def test_workers_in_kubernetes_get_the_same_two_secrets():

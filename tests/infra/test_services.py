@@ -16,6 +16,7 @@ import yaml
 
 from tests.infra.compose import ROOT, make_env
 from tests.infra.deployment import get, open_deployment
+from tests.rig.console import visitor
 from tests.rig.fleet import APP, until
 from tests.rig.model import call, script
 
@@ -74,6 +75,14 @@ async def test_a_runs_trace_is_whole_in_jaeger(deployment):
 
     await until(has_arrived, 30)
     assert "toolrail-worker" in await get(f"{deployment.url('jaeger')}/api/services")
+
+
+async def test_the_console_shows_a_run_and_links_to_its_trace(deployment):
+    run = await refund(deployment)
+    key = deployment.processes.services["coordinator"]["environment"]["TOOLRAIL_API_KEY"]
+    async with visitor(deployment.url("gateway"), key) as person:
+        page = await person.read(f"/sessions/{run.session_id}")
+    assert "refund_order" in page and f"{deployment.url('jaeger')}/trace/" in page
 
 
 async def test_every_query_of_the_dashboard_has_data(deployment, traffic):

@@ -33,4 +33,7 @@ ModelUrl = Annotated[str | None, setting("model-url", "An OpenAI-compatible serv
 Model = Annotated[str | None, setting("model", "The model's name, if the server has several.")]
 Gguf = Annotated[Path | None, setting("gguf", "A GGUF file to serve, instead of a model URL.")]
 Port = Annotated[int, setting("port", "The port for gRPC.", min=1, max=65535)]
+TraceUrl = Annotated[
+    str | None, setting("trace-url", "Where the console links to a trace, with {trace_id} in it.")
+]
 DrainSeconds = Annotated[float, setting("drain-seconds", "Time to finish after SIGTERM.", min=0)]

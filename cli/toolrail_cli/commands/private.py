@@ -78,6 +78,11 @@ def run(
 def dev(
     app: options.App,
     port: options.Port = 50051,
+    console_port: Annotated[
+        int,
+        options.setting("console-port", "The console's port; 0 for a free one.", min=0, max=65535),
+    ] = 0,
+    trace_url: options.TraceUrl = None,
     data_dir: options.DataDir = None,
     database_url: options.DatabaseUrl = None,
     redis_url: options.RedisUrl = None,
@@ -92,9 +97,8 @@ def dev(
     from toolrail_cli.stack.whole import Plan
 
     folder = data_dir or options.DEFAULT_DATA_DIR
-    serve_dev(
-        Plan(app, folder, database_url, redis_url, model_url, model, gguf), port, drain_seconds
-    )
+    plan = Plan(app, folder, database_url, redis_url, model_url, model, gguf)
+    serve_dev(plan, port, console_port, trace_url, drain_seconds)
 
 
 def _read_seed(text: str) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import typer
+
 from toolrail_cli.commands import options
 from toolrail_cli.commands.options import setting
 from toolrail_cli.startup import require_extra, required, run_service
@@ -96,6 +98,35 @@ def worker(
         drain_seconds=drain_seconds,
     )
     run_service(work(settings))
+
+
+def gateway(
+    port: Annotated[int, setting("port", "The port for HTTP.", min=1, max=65535)] = 8080,
+    host: Annotated[str, setting("host", "The address to listen on.")] = "127.0.0.1",
+    address: options.Address = None,
+    allowed_hosts: Annotated[
+        str, setting("allowed-hosts", "The names that people reach it by, with commas between.")
+    ] = "",
+    trace_url: options.TraceUrl = None,
+    listener: Annotated[int | None, typer.Option(hidden=True)] = None,  # `dev` passes a socket
+) -> None:
+    """Serve the console. Copies of it share TOOLRAIL_GATEWAY_SECRET."""
+    require_extra("gateway")
+    import os
+    import socket
+
+    from toolrail.lifetime import listen
+    from toolrail_gateway.gateway import serve
+    from toolrail_gateway.settings import Settings
+
+    settings = Settings(
+        address=address,
+        secret=os.environ.get("TOOLRAIL_GATEWAY_SECRET"),
+        allowed_hosts=allowed_hosts.lower().replace(",", " ").split(),
+        trace_url=trace_url,
+    )
+    with listen(host, port) if listener is None else socket.socket(fileno=listener) as listening:
+        run_service(serve(settings, listening))
 
 
 def migrate(database_url: options.DatabaseUrl = None) -> None:

@@ -2,39 +2,75 @@
 
 import os
 import shlex
+import signal
+import socket
+import sys
+from contextlib import AbstractContextManager, ExitStack
 
+from toolrail.lifetime import listen
 from toolrail.v1.catalog_pb2 import App
 from toolrail_cli.inspecting import inspect_app
+from toolrail_cli.stack.children import Child, child
 from toolrail_cli.stack.whole import Plan, Servers, start_servers, start_services
 from toolrail_cli.startup import run_service
 from toolrail_cli.terminal import out
-from toolrail_coordinator.api.server import check_port
 from toolrail_coordinator.coordinator import serve_until_stopped
+from toolrail_gateway.settings import check_trace_url
 
 _HOST = "127.0.0.1"
 
 
-def serve_dev(plan: Plan, port: int, drain_seconds: float) -> None:
-    check_port(_HOST, port)
-    app = inspect_app(plan.app)
-    with start_servers(plan) as servers:
+def serve_dev(
+    plan: Plan, port: int, console_port: int, trace_url: str | None, drain_seconds: float
+) -> None:
+    check_trace_url(trace_url)
+    with ExitStack() as stack:
+        with listen(_HOST, port):  # held for a moment, so that the console cannot take it
+            console = stack.enter_context(listen(_HOST, console_port, "--console-port"))
+        app = inspect_app(plan.app)
+        servers = stack.enter_context(start_servers(plan))
+
+        def on_ready() -> None:
+            # The gateway starts last, and a browser that comes sooner waits in the socket's queue.
+            with console:
+                stack.enter_context(_gateway(servers, console, trace_url))
+                _greet(app, servers, port, console.getsockname()[1])
 
         async def serve() -> None:
             async with start_services(plan, servers) as coordinator:
-                await serve_until_stopped(
-                    coordinator,
-                    f"{_HOST}:{port}",
-                    drain_seconds,
-                    lambda: _greet(app, servers, port),
-                )
+                await serve_until_stopped(coordinator, f"{_HOST}:{port}", drain_seconds, on_ready)
 
         run_service(serve(), for_a_person=True)
 
 
-def _greet(app: App, servers: Servers, port: int) -> None:
+def _gateway(
+    servers: Servers, listener: socket.socket, trace_url: str | None
+) -> AbstractContextManager[Child]:
+    environment = {
+        "TOOLRAIL_LOG_LEVEL": "warning",
+        "TOOLRAIL_LOG_FORMAT": "text",
+        **{name: value for name, value in os.environ.items() if name != "TOOLRAIL_API_KEY"},
+        "TOOLRAIL_ADDRESS": f"unix:{servers.data.coordinator_socket}",
+        "TOOLRAIL_GATEWAY_SECRET": servers.data.secret("gateway-secret"),
+        "TOOLRAIL_TRACE_URL": trace_url or "",
+    }
+    descriptor = listener.fileno()
+    argv = [sys.executable, "-P", "-m", "toolrail_cli", "gateway", f"--listener={descriptor}"]
+    return child(
+        "The gateway",
+        argv,
+        log=None,
+        env=environment,
+        stop_signal=signal.SIGKILL,  # it keeps nothing, and its coordinator has gone by then
+        pass_fds=[descriptor],
+    )
+
+
+def _greet(app: App, servers: Servers, port: int, console_port: int) -> None:
     agents = ", ".join(agent.name for agent in app.agents) or "no agents"
     out.print(f"Serving {agents} on {_HOST}:{port}. Ctrl-C stops it.", style="bold")
     out.print(f"  export TOOLRAIL_ADDRESS={_HOST}:{port}")
     if not os.getenv("TOOLRAIL_API_KEY"):
         key_file = shlex.quote(str(servers.data.api_key_file))
         out.print(f"  export TOOLRAIL_API_KEY=$(cat {key_file})")
+    out.print(f"The console is at http://{_HOST}:{console_port}/ (log in with TOOLRAIL_API_KEY).")

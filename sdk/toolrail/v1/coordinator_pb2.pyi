@@ -529,6 +529,71 @@ class ListEventsResponse(google.protobuf.message.Message):
 global___ListEventsResponse = ListEventsResponse
 
 @typing.final
+class GetExcerptRequest(google.protobuf.message.Message):
+    """Gets about 300 events, or as many more as make whole steps."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    THROUGH_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session's id."""
+    through: builtins.int
+    """The number of an event in the last step wanted; 0 for the latest."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        through: builtins.int | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session_id", b"session_id", "through", b"through"]) -> None: ...
+
+global___GetExcerptRequest = GetExcerptRequest
+
+@typing.final
+class GetExcerptResponse(google.protobuf.message.Message):
+    """Part of a log, for a person to read."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: builtins.int
+    EVENTS_FIELD_NUMBER: builtins.int
+    RUN_START_FIELD_NUMBER: builtins.int
+    STEPS_BEFORE_FIELD_NUMBER: builtins.int
+    IS_FROZEN_FIELD_NUMBER: builtins.int
+    steps_before: builtins.int
+    """How many steps come before them."""
+    is_frozen: builtins.bool
+    """Whether the session was imported in the middle of a run, and so stays as it is."""
+    @property
+    def session(self) -> global___SessionSummary:
+        """The session."""
+
+    @property
+    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.event_pb2.Event]:
+        """In order. Results are cut at 500 characters and other texts at 20,000, and then end in "…".
+        Pinned agents, pinned tools and writes to working memory are left out of their events.
+        """
+
+    @property
+    def run_start(self) -> toolrail.v1.event_pb2.Event:
+        """If those begin in the middle of a run, the event that started it."""
+
+    def __init__(
+        self,
+        *,
+        session: global___SessionSummary | None = ...,
+        events: collections.abc.Iterable[toolrail.v1.event_pb2.Event] | None = ...,
+        run_start: toolrail.v1.event_pb2.Event | None = ...,
+        steps_before: builtins.int | None = ...,
+        is_frozen: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["run_start", b"run_start", "session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events", "is_frozen", b"is_frozen", "run_start", b"run_start", "session", b"session", "steps_before", b"steps_before"]) -> None: ...
+
+global___GetExcerptResponse = GetExcerptResponse
+
+@typing.final
 class GetSessionRequest(google.protobuf.message.Message):
     """Gets a session."""
 

@@ -64,6 +64,11 @@ class CoordinatorServiceStub(object):
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ListEventsResponse.FromString,
                 _registered_method=True)
+        self.GetExcerpt = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/GetExcerpt',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetExcerptRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetExcerptResponse.FromString,
+                _registered_method=True)
         self.GetSession = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/GetSession',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetSessionRequest.SerializeToString,
@@ -220,6 +225,13 @@ class CoordinatorServiceServicer(object):
 
     def ListEvents(self, request, context):
         """Returns a page of a session's log as it stands.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetExcerpt(self, request, context):
+        """Returns whole steps of a session's log in brief, in a time that barely grows with the log.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -420,6 +432,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ListEventsRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'GetExcerpt': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetExcerpt,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetExcerptRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.GetExcerptResponse.SerializeToString,
             ),
             'GetSession': grpc.unary_unary_rpc_method_handler(
                     servicer.GetSession,
@@ -678,6 +695,33 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/ListEvents',
             toolrail_dot_v1_dot_coordinator__pb2.ListEventsRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetExcerpt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/GetExcerpt',
+            toolrail_dot_v1_dot_coordinator__pb2.GetExcerptRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.GetExcerptResponse.FromString,
             options,
             channel_credentials,
             insecure,

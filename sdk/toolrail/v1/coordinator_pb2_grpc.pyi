@@ -59,6 +59,12 @@ class CoordinatorServiceStub:
     ]
     """Returns a page of a session's log as it stands."""
 
+    GetExcerpt: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.GetExcerptRequest,
+        toolrail.v1.coordinator_pb2.GetExcerptResponse,
+    ]
+    """Returns whole steps of a session's log in brief, in a time that barely grows with the log."""
+
     GetSession: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.GetSessionRequest,
         toolrail.v1.coordinator_pb2.GetSessionResponse,
@@ -235,6 +241,12 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.ListEventsResponse,
     ]
     """Returns a page of a session's log as it stands."""
+
+    GetExcerpt: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.GetExcerptRequest,
+        toolrail.v1.coordinator_pb2.GetExcerptResponse,
+    ]
+    """Returns whole steps of a session's log in brief, in a time that barely grows with the log."""
 
     GetSession: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.GetSessionRequest,
@@ -422,6 +434,14 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.ListEventsResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.ListEventsResponse]]:
         """Returns a page of a session's log as it stands."""
+
+    @abc.abstractmethod
+    def GetExcerpt(
+        self,
+        request: toolrail.v1.coordinator_pb2.GetExcerptRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.coordinator_pb2.GetExcerptResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.GetExcerptResponse]]:
+        """Returns whole steps of a session's log in brief, in a time that barely grows with the log."""
 
     @abc.abstractmethod
     def GetSession(

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from toolrail.v1 import catalog_view_pb2 as view
 from toolrail.v1.catalog_pb2 import App
-from toolrail_coordinator.api.reading import ReadingService
+from toolrail_coordinator.api.excerpting import ExcerptingService
 from toolrail_coordinator.core.catalog import Version
 from toolrail_coordinator.lint.rules import lint
 from toolrail_coordinator.store.breakers import Breakers
@@ -19,7 +19,7 @@ Findings = dict[str, list[view.LintFinding]]
 """By subject, such as "tool refund"."""
 
 
-class CataloguingService(ReadingService):
+class CataloguingService(ExcerptingService):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._catalogs, self._breakers = Catalogs(database), Breakers(database)

@@ -43,7 +43,7 @@ class ReadingService:
     ) -> api.GetSessionResponse:
         row = await self._row(tenant, request.session_id)
         session = await self._reader.load(tenant, row.id, row.head)
-        summary = _summary(row)
+        summary = summary_of(row)
         summary.status, summary.events = session.run.status, session.head
         return api.GetSessionResponse(
             session=summary,
@@ -103,7 +103,7 @@ class ReadingService:
             limit=size + 1,
         )
         return api.ListSessionsResponse(
-            sessions=map(_summary, rows[:size]),
+            sessions=map(summary_of, rows[:size]),
             next_page_token=rows[size - 1].id if len(rows) > size else None,
         )
 
@@ -164,7 +164,7 @@ class ReadingService:
         self, tenant: str, session_id: str, sent: set[int]
     ) -> api.WatchApprovalsResponse:
         row = await self._row(tenant, session_id)
-        response = api.WatchApprovalsResponse(session=_summary(row))
+        response = api.WatchApprovalsResponse(session=summary_of(row))
         with suppress(DamagedLogError):  # it must not hide the other sessions' calls
             session = await self._reader.load(tenant, row.id, row.head)
             for call in sorted(session.run.pending, key=lambda call: call.number):
@@ -193,7 +193,7 @@ class ReadingService:
     async def _event(self, tenant: str, row: Row, number: int) -> pb.Event:
         if not 1 <= number <= row.head:
             raise RefusalError(StatusCode.NOT_FOUND, f"The session has no event {number}.")
-        events = await self._reader.events(tenant, row.id, number - 1, size=1)
+        events = await self._reader.events(tenant, row.id, number - 1, size=1, most=1)
         if not events or events[0].number != number:
             raise DamagedLogError(f"Event {number} is missing.")
         return events[0]
@@ -217,7 +217,7 @@ def find_call(session: Session, number: int) -> Call:
     raise RefusalError(StatusCode.NOT_FOUND, message)
 
 
-def _summary(row: Row) -> api.SessionSummary:
+def summary_of(row: Row) -> api.SessionSummary:
     summary = api.SessionSummary(
         id=row.id,
         agent=row.agent,

@@ -6,7 +6,6 @@ Handlers are made from the service's descriptor, so no method can be left withou
 import hashlib
 import logging
 import re
-import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, NoReturn
@@ -17,6 +16,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from toolrail.errors import SetupError
+from toolrail.lifetime import listen
 from toolrail.telemetry import exports
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail_coordinator.api.abridging import serialize
@@ -82,14 +82,7 @@ async def serve(
 
 def check_port(host: str, port: int) -> None:
     """Find out early, and with the cause, what gRPC would report late and without it."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        socket.create_server((host, port), family=family).close()
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
-        raise SetupError(
-            f"Cannot listen on {host}, port {port}: {cause}. Choose another with --port."
-        ) from error
+    listen(host, port).close()
 
 
 class _Gate:

@@ -33,6 +33,23 @@ _EVENTS = text("""
         FROM events WHERE session_id = :id AND tenant = :tenant AND number > :after
         ORDER BY number LIMIT :limit
     ) page WHERE preceding < :bytes ORDER BY number""")
+# Only between steps does a run start, or a request go to the model. A transcript has no requests.
+_EXCERPT = text("""
+    WITH marks AS (
+        SELECT number, kind,
+            kind <> 'model_replied' OR lag(kind) OVER (ORDER BY number) <> 'model_requested' AS cuts
+        FROM events
+        WHERE session_id = :id AND tenant = :tenant
+            AND kind IN ('run_started', 'model_requested', 'model_replied')
+    ), ends AS (
+        SELECT coalesce(max(number) FILTER (WHERE number <= :earliest), 1) AS first,
+            min(number) FILTER (WHERE number > :through) - 1 AS last
+        FROM marks WHERE cuts
+    )
+    SELECT first, last,
+        (SELECT count(*) FROM marks WHERE kind = 'model_replied' AND number < first) AS steps,
+        (SELECT max(number) FROM marks WHERE kind = 'run_started' AND number <= first) AS run_start
+    FROM ends""")
 _EARLIER_START = text("""
     SELECT digest, CAST(session_id AS text) AS session_id, CAST(run_id AS text) AS run_id
     FROM start_requests WHERE tenant = :tenant AND id = :request_id""")
@@ -80,9 +97,20 @@ class Reader:
         )
         return [(session_id, number) for session_id, number in rows]
 
-    async def events(self, tenant: str, session_id: str, after: int, size: int) -> list[Event]:
+    async def events(
+        self, tenant: str, session_id: str, after: int, size: int, most: int = _PAGE_EVENTS
+    ) -> list[Event]:
         """The next events, up to about `size` bytes."""
-        return list(parse_events(await self._page(tenant, session_id, after, size)))
+        return list(
+            parse_events(await self._page(tenant, session_id, after, size, min(most, _PAGE_EVENTS)))
+        )
+
+    async def excerpt(self, tenant: str, session_id: str, earliest: int, through: int) -> Row:
+        """Where the whole steps that hold these events begin and end, and what comes before."""
+        rows = await self._database.execute(
+            _EXCERPT, tenant=tenant, id=session_id, earliest=earliest, through=through
+        )
+        return rows[0]
 
     async def load(self, tenant: str, session_id: str, head: int) -> Session:
         """The session's state as of event `head` or later."""
@@ -104,9 +132,11 @@ class Reader:
             return await asyncio.to_thread(work, parse_events(rows))
         return work(parse_events(rows))
 
-    async def _page(self, tenant: str, session_id: str, after: int, size: int) -> Sequence[Row]:
+    async def _page(
+        self, tenant: str, session_id: str, after: int, size: int, most: int = _PAGE_EVENTS
+    ) -> Sequence[Row]:
         return await self._database.execute(
-            _EVENTS, tenant=tenant, id=session_id, after=after, limit=_PAGE_EVENTS, bytes=size
+            _EVENTS, tenant=tenant, id=session_id, after=after, limit=most, bytes=size
         )
 
 

@@ -1,0 +1,53 @@
+"""Asking the coordinator on someone's behalf, with their key."""
+
+from contextlib import aclosing
+from typing import Any, cast
+
+from toolrail.client import AsyncClient
+from toolrail.connection import Channels, Connection
+from toolrail.errors import RequestError
+from toolrail.v1 import coordinator_pb2 as api
+
+_PATIENCE_SECONDS = 5
+
+
+class Caller(AsyncClient):
+    """A client for one HTTP request. The channels are the gateway's, so it is never closed."""
+
+    def __init__(self, channels: Channels, key: str) -> None:
+        # Given no key, the SDK would take the one in our environment.
+        if not (key.strip() and key.isascii() and key.isprintable()):
+            raise RequestError("UNAUTHENTICATED", "That is not an API key.")
+        self._connection = Connection(channels, key, _PATIENCE_SECONDS)
+
+    async def check_key(self) -> None:
+        await self.page_of_sessions(page_size=1)
+
+    async def page_of_sessions(self, **fields: Any) -> api.ListSessionsResponse:
+        request = api.ListSessionsRequest(**fields)
+        return cast(api.ListSessionsResponse, await self._connection.call("ListSessions", request))
+
+    async def get_excerpt(self, session_id: str, through: int = 0) -> api.GetExcerptResponse:
+        request = api.GetExcerptRequest(session_id=session_id, through=through)
+        return cast(api.GetExcerptResponse, await self._connection.call("GetExcerpt", request))
+
+    async def get_summary(self, session_id: str) -> api.SessionSummary:
+        return (await self.get_excerpt(session_id, through=1)).session
+
+    async def sessions_waiting(self, agent: str, most: int) -> list[api.WatchApprovalsResponse]:
+        """The oldest sessions with calls that wait for a person, each with those calls."""
+        request, found = api.WatchApprovalsRequest(agent=agent), {}
+        async with aclosing(self._connection.stream("WatchApprovals", lambda: request)) as stream:
+            async for response in stream:
+                found[response.session.id] = response
+                if len(found) == most:
+                    break
+        return list(found.values())
+
+    async def get_memory_texts(self, session_id: str, at: int | None) -> api.GetMemoryResponse:
+        request = api.GetMemoryRequest(session_id=session_id, at=at)
+        return cast(api.GetMemoryResponse, await self._connection.call("GetMemory", request))
+
+    async def get_request_bytes(self, session_id: str, step: int) -> bytes:
+        request = api.GetRequestRequest(session_id=session_id, step=step)
+        return await self._connection.download("GetRequest", request)

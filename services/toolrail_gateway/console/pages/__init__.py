@@ -1,0 +1,1 @@
+"""The pages and what their forms do. `routes` says where each is."""

@@ -1,0 +1,75 @@
+"""A gateway, put together from its settings."""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+
+from toolrail.connection import Channels
+from toolrail.lifetime import Shutdown, background
+from toolrail_gateway.console.routes import console
+from toolrail_gateway.guarding import Guard
+from toolrail_gateway.settings import Settings
+
+_DRAIN_SECONDS = 10
+
+logger = logging.getLogger(__name__)
+
+
+async def serve(settings: Settings, listener: socket.socket) -> None:
+    shutdown = Shutdown(_DRAIN_SECONDS)
+    if not settings.secret:
+        logger.warning("TOOLRAIL_GATEWAY_SECRET is not set, so logins end when this process does.")
+    logger.info("The gateway is listening on %s, port %s.", *listener.getsockname()[:2])
+    serving = asyncio.ensure_future(serve_until(shutdown.asked, settings, listener))
+    serving.add_done_callback(lambda _: shutdown.asked.set())
+    await shutdown.asked.wait()
+    await shutdown.drain(serving)
+
+
+async def serve_until(stopping: asyncio.Event, settings: Settings, listener: socket.socket) -> None:
+    channels = Channels(settings.address)
+    routes = [Route("/healthz", _health), Mount("/", console(settings, channels, stopping))]
+    is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+    hosts = settings.allowed_hosts if is_local or settings.allowed_hosts else None
+    server = _Server(
+        uvicorn.Config(
+            Guard(Starlette(routes=routes), hosts),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+        )
+    )
+
+    async def stop() -> None:
+        await stopping.wait()
+        server.should_exit = True
+
+    try:
+        async with background(stop()):
+            await server.serve([listener])
+    finally:
+        await channels.close()
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are `Shutdown`'s."""
+        yield
+
+
+async def _health(_: Request) -> Response:
+    """It holds without a coordinator, so that people are told of an outage on a page."""
+    return PlainTextResponse("ok")

@@ -1,0 +1,216 @@
+"""The console over plain HTTP. tests/browser has what needs a browser."""
+
+import json
+import re
+import uuid
+
+import pytest
+
+from tests.rig.console import MARKUP, gateway, visitor
+from tests.rig.fleet import KEY, free_port
+from tests.rig.model import call, script
+from toolrail_gateway.console.routes import PAGES
+from toolrail_gateway.console.visits import MAX_FORM_BYTES
+
+PRIVATE = [(verb, path) for verb, path in PAGES if path != "/login"]
+
+
+@pytest.fixture(scope="module")
+async def url(fleet):
+    async with gateway(fleet.coordinators[0].address) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+async def person(url):
+    async with visitor(url) as person:
+        yield person
+
+
+@pytest.fixture
+async def stranger(url):
+    async with visitor(url, key=None) as stranger:
+        yield stranger
+
+
+@pytest.fixture(scope="module")
+async def marked(client):
+    """A waiting session with markup wherever a user, a model or a tool can put it."""
+    calls = [
+        call("read", label=MARKUP + "\u202e"),
+        call("remember", key=MARKUP, value=MARKUP),
+        call("complain", text=MARKUP, times=1),
+        call(MARKUP),
+    ]
+    steps = {"text": MARKUP, "calls": calls}, [call("guarded_write", label=MARKUP)]
+    run = await client.run("agent", script(*steps), user=MARKUP)
+    yield run
+    await client.cancel(run)
+
+
+def filled(path, session_id, number=1):
+    values = {"session": session_id, "number": number, "name": "read", "file": "file_0"}
+    return re.sub(r"{(\w+).*?}", lambda found: str(values[found[1]]), path)
+
+
+async def test_no_page_opens_without_a_login_even_with_a_key_in_our_environment(
+    stranger, marked, monkeypatch
+):
+    monkeypatch.setenv("TOOLRAIL_API_KEY", KEY)
+    for key in ("", " ", "wrong", "clé"):
+        assert (await stranger.log_in(key)).status == 401
+    for verb, path in PRIVATE:
+        form = {"csrf": stranger.token}
+        response = await stranger.request(verb, filled(path, marked.session_id), data=form)
+        assert response.status == 303 and response.headers["Location"].startswith("/login"), path
+
+
+async def test_a_login_holds_at_copies_that_share_the_secret_until_it_expires(
+    fleet, stranger, monkeypatch
+):
+    cookie = (await stranger.log_in()).headers["Set-Cookie"]
+    assert "HttpOnly" in cookie and "SameSite=lax" in cookie and KEY not in cookie
+    address = fleet.coordinators[1].address
+    async with gateway(address) as copy, gateway(address, secret="another " * 4) as other:
+        stranger.url = other
+        await stranger.read("/", status=303)
+        stranger.url = copy
+        await stranger.read("/")
+        with monkeypatch.context() as patched:
+            patched.setattr("toolrail_gateway.console.logins.LOGIN_SECONDS", -1)
+            await stranger.read("/", status=303)
+        await stranger.post("/logout")
+        await stranger.read("/", status=303)
+
+
+async def test_every_form_needs_its_token_and_our_origin(person, stranger, marked, client):
+    await stranger.read("/login")
+    fields = {"verdict": "approve", "key": KEY}
+    for path in [filled(path, marked.session_id, 5) for verb, path in PAGES if verb == "POST"]:
+        for token in ("", "é", stranger.token):
+            assert (await person.post(path, csrf=token, **fields)).status == 403, path
+        for origin in ("null", "http://127.0.0.1:1", f"{person.url}.example.com"):
+            assert (await person.post(path, {"Origin": origin}, **fields)).status == 403, path
+    assert (await client.get_run(marked.session_id)).status == "waiting"
+
+
+async def test_a_login_leads_only_to_a_page_of_ours(stranger):
+    for target in ("//example.com", "/\\example.com", "/\t/example.com", "https://example.com"):
+        assert (await stranger.log_in(next=target)).headers["Location"] == "/"
+    assert (await stranger.log_in(next="/tools?page=2")).headers["Location"] == "/tools?page=2"
+
+
+async def test_only_our_own_host_names_are_answered(stranger):
+    for host, status in {"localhost:1": 200, "[::1]": 200, "example.com": 421, "[": 421}.items():
+        response = await stranger.request("GET", "/healthz", headers={"Host": host})
+        assert response.status == status
+        assert "frame-ancestors 'none'" in response.headers["Content-Security-Policy"]
+
+
+async def test_markup_stays_text_on_every_page(person, marked):
+    session = f"/sessions/{marked.session_id}"
+    shown = ["", "/memory", "/steps/2", "/fork?at=1", *(f"/calls/{n}" for n in range(1, 6))]
+    for path in ["/", "/approvals", f"/talk?input={MARKUP}", *(session + each for each in shown)]:
+        page = await person.read(path)
+        assert "&lt;img src=x" in page and "<img src=x" not in page and "\u202e" not in page, path
+    assert "<img src=x" not in await person.read("/tools/<img src=x>", status=404)
+    download = await person.request("GET", f"{session}/calls/1/result")
+    assert await download.text("utf-8") == MARKUP + "\u202e"
+    assert download.headers["Content-Disposition"].startswith("attachment")
+
+
+async def test_sessions_are_found_by_id_agent_status_and_user(person, client):
+    user = uuid.uuid4().hex
+    wanted = (await client.run("brief", "hello", user=user)).session_id
+    other = (await client.run("agent", "hello", user=user)).session_id
+    page = await person.read(f"/?agent=brief&status=completed&user={user}")
+    assert wanted in page and other not in page
+    assert "No session matches" in await person.read(f"/?status=failed&user={user}")
+    assert "No session matches" in await person.read("/?id=nonsense")
+    found = await person.request("GET", f"/?id=+{wanted}")
+    assert found.headers["Location"] == f"/sessions/{wanted}"
+
+
+async def test_a_form_sent_twice_acts_once(person, client):
+    async def twice(path, **fields):
+        nonce = uuid.uuid4().hex
+        sent = [await person.post(path, nonce=nonce, **fields) for _ in range(2)]
+        assert [each.status for each in sent] == [303, 303]
+        (place,) = {each.headers["Location"] for each in sent}
+        return place.removeprefix("/sessions/").removesuffix("#end")
+
+    session = await twice("/talk", agent="agent", input=script([call("guarded_write", label="a")]))
+    await client.wait(session)
+    await twice(f"/sessions/{session}/calls/1/decision", verdict="approve")
+    (approved,) = (await client.wait(session)).calls
+    assert (approved.result, approved.proto.approval.by) == ("a", "tester")
+    late = await person.post(f"/sessions/{session}/calls/1/decision", verdict="deny")
+    assert late.status == 409 and "already decided" in await late.text()
+    fork = await twice(f"/sessions/{session}/fork", at=1, call=1, result="b\r\nc")
+    assert json.loads((await client.wait(fork)).output) == ["b\nc"]
+
+
+async def test_a_long_session_is_paged_by_whole_steps(person, client):
+    steps = [[call("echo", value=[step, n]) for n in range(45)] for step in range(2)]
+    session_id = None
+    for _ in range(3):
+        session_id = (await client.run("agent", script(*steps), session_id=session_id)).session_id
+    session, pages = f"/sessions/{session_id}", []
+    link = [session]
+    while link:
+        pages.insert(0, await person.read(link[0]))
+        link = re.findall(r'href="([^"]+)#end">Earlier', pages[0])
+    assert len(pages) > 1
+    assert re.findall(r'id="step-(\d+)"', "".join(pages)) == [str(n) for n in range(1, 10)]
+    assert "".join(pages).count('class="call completed"') == 3 * 2 * 45
+
+
+async def test_a_large_result_is_paged(person, client):
+    run = await client.run("agent", script([call("repeat", text="ab", times=60_000)], text="Done"))
+    session = f"/sessions/{run.session_id}"
+    assert len(await person.read(session)) < 20_000
+    last = await person.read(f"{session}/calls/1?page=3")
+    assert "Page 3 of 3" in last and f"<code>{'ab' * 10_000}</code>" in last
+
+
+async def test_a_mistake_gets_a_page_that_names_it(person, marked):
+    session = f"/sessions/{marked.session_id}"
+    for path, status, words in [
+        ("/nowhere", 404, "no such page"),
+        (f"/sessions/{uuid.uuid4()}", 404, "No session has the id"),
+        (f"{session}/calls/99", 404, "no call 99"),
+        (f"{session}/calls/{2**40}", 404, "numbered from 1"),
+        (f"{session}/steps/99", 404, "no request for step 99"),
+        (f"{session}?through=-1", 400, "whole number"),
+        (f"{session}/memory?at=9999", 400, "numbered 1 to"),
+        ("/?status=odd", 400, "must be one of"),
+        ("/?before=odd", 400, "page_token"),
+    ]:
+        assert words in await person.read(path, status)
+    refused = await person.post("/talk", nonce="n", agent="agent", input="Keep me", context="[1]")
+    assert refused.status == 400 and "Keep me</textarea>" in await refused.text()
+    assert "larger than" in await (await person.post("/talk", input="x" * MAX_FORM_BYTES)).text()
+
+
+async def test_an_outage_is_not_taken_for_a_wrong_key(monkeypatch):
+    monkeypatch.setattr("toolrail.connection.FIRST_CONTACT_SECONDS", 0)
+    async with gateway(f"127.0.0.1:{free_port()}") as url, visitor(url, key=None) as person:
+        response = await person.log_in()
+        assert response.status == 503 and "Cannot reach a coordinator" in await response.text()
+
+
+async def test_feedback_shows_on_the_call_and_in_the_figures(person, client):
+    run = await client.run("agent", script([call("from_schema", a=1)]))
+    page = f"/sessions/{run.session_id}/calls/1"
+    await person.post(f"{page}/feedback", verdict="wrong", expected="echo", note="No sum")
+    assert "said tester, who expected <code>echo</code>. No sum" in await person.read(page)
+    assert "<dt>Right tool</dt><dd>0%<small>0 of 1<" in await person.read("/tools/from_schema")
+    assert "missing-description" in await person.read("/tools/echo")
+    assert "/tools/from_schema" in await person.read("/tools?name=FROM")
+    assert "<dt>Steps a run</dt>" in await person.read("/agents?window=hour")
+
+
+async def test_workers_and_exact_replay_are_shown(person, client, marked):
+    (worker, *_) = (each for v in (await client.get_catalog()).versions for each in v.workers)
+    assert worker.id in await person.read("/workers")
+    assert "The replay is exact" in await person.read(f"/sessions/{marked.session_id}/replay")
