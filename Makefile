@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-browser screenshot test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
+.PHONY: demo test test-browser screenshot test-mcp test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
 
 demo: $(INSTALLED)
 	@$(BIN)/toolrail demo
@@ -11,6 +11,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
+<<<<<<< HEAD
 test-browser: $(INSTALLED)
 	scripts/need-chromium.sh
 	$(BIN)/pytest $(or $(ARGS),tests/browser)
@@ -18,6 +19,10 @@ test-browser: $(INSTALLED)
 screenshot: $(INSTALLED)
 	scripts/need-chromium.sh
 	$(BIN)/python -m tests.browser.screenshot docs/console.png
+=======
+test-mcp: $(INSTALLED)
+	scripts/with-node.sh pytest $(or $(ARGS),tests/mcp)
+>>>>>>> 5ed0fe6 (Add the MCP SDK, and a script that runs tests with Node)
 
 test-sglang: $(INSTALLED)
 	scripts/with-sglang.sh pytest $(or $(ARGS),tests/sglang)

@@ -6,18 +6,7 @@ set -eu
 cd "$(dirname "$0")/.."
 cache=$PWD/.cache/sglang
 recipe=scripts/sglang-cpu
-
-# once NAME FILE...: runs install_NAME unless it has been run on these files.
-once() {
-    name=$1
-    shift
-    wanted=$({ echo "$PWD"; cat "$@"; } | cksum)
-    if [ ! -f "$cache/$name.installed" ] || [ "$(cat "$cache/$name.installed")" != "$wanted" ]; then
-        echo "Installing $cache/$name." >&2
-        "install_$name" >&2
-        echo "$wanted" >"$cache/$name.installed"
-    fi
-}
+. scripts/once.sh
 
 pip_into() {
     venv=$cache/$1
@@ -46,7 +35,6 @@ huggingface_hub.snapshot_download(name, allow_patterns=files, local_dir=sys.argv
 ' $recipe/model.txt "$cache/model"
 }
 
-mkdir -p "$cache"
 once engine $recipe/requirements.txt $recipe/without-dependencies.txt $recipe/*.py $recipe/*.pth
 once model $recipe/model.txt
 [ $# -gt 0 ] || exit 0
