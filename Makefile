@@ -11,7 +11,6 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
-<<<<<<< HEAD
 test-browser: $(INSTALLED)
 	scripts/need-chromium.sh
 	$(BIN)/pytest $(or $(ARGS),tests/browser)
@@ -19,10 +18,9 @@ test-browser: $(INSTALLED)
 screenshot: $(INSTALLED)
 	scripts/need-chromium.sh
 	$(BIN)/python -m tests.browser.screenshot docs/console.png
-=======
+
 test-mcp: $(INSTALLED)
 	scripts/with-node.sh pytest $(or $(ARGS),tests/mcp)
->>>>>>> 5ed0fe6 (Add the MCP SDK, and a script that runs tests with Node)
 
 test-sglang: $(INSTALLED)
 	scripts/with-sglang.sh pytest $(or $(ARGS),tests/sglang)
