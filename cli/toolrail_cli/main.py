@@ -9,6 +9,7 @@ from toolrail_cli.commands import (
     archives,
     calls,
     catalog,
+    files,
     lint,
     models,
     private,
@@ -54,6 +55,7 @@ app.add_typer(_models, name="models", no_args_is_help=False)
 _sessions = _group("Read, cancel, export and import sessions.")
 _sessions.command("list")(sessions.list_sessions)
 _sessions.command()(sessions.show)
+_sessions.command()(sessions.watch)
 _sessions.command()(sessions.memory)
 _sessions.command()(sessions.cancel)
 _sessions.command()(archives.export)
@@ -78,6 +80,11 @@ app.add_typer(_calls, name="calls")
 _catalog = _group("Read what workers have published.")
 _catalog.command("list")(catalog.list_catalog)
 app.add_typer(_catalog, name="catalog")
+
+_files = _group("List and download the files that tools returned.")
+_files.command("list")(files.list_files)
+_files.command()(files.get)
+app.add_typer(_files, name="files")
 
 
 def main() -> None:

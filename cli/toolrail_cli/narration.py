@@ -7,6 +7,7 @@ from rich.text import Text
 from toolrail.telling import remark_on
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus, Session, duration, label
+from toolrail_cli.progress_lines import ProgressLines
 from toolrail_cli.terminal import brief, inert, out
 
 
@@ -16,8 +17,13 @@ class Narrator:
         self._width = width
         self._names: dict[int, str] = {}
         self._is_mid_text = False
+        self._progress = ProgressLines(self._names)
 
     def tell(self, event: pb.Event) -> None:
+        if event.HasField("call_progress"):
+            self._progress.tell(event.call_progress)
+            return
+        self._progress.flush()
         match event.WhichOneof("kind"):
             case "run_started" | "input_queued":
                 self._end_text()
@@ -46,6 +52,9 @@ class Narrator:
                     self._tell_outcome(
                         "✓", "green", ended.call, ended.outcome, ended.outcome.result
                     )
+            case "hook_ended":
+                hook = event.hook_ended
+                self._tell_outcome("■", "yellow", hook.call, hook.outcome, remark_on(event) or "")
             case "outcome_arrived_late":
                 late = event.outcome_arrived_late
                 text = f"a lost worker reports: {late.outcome.result or _ending(late.outcome)}"

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from toolrail.errors import RequestError as RequestError
     from toolrail.errors import ToolError as ToolError
     from toolrail.errors import ToolrailError as ToolrailError
+    from toolrail.files import File as File
     from toolrail.namespaces import namespace as namespace
     from toolrail.resources import resource as resource
     from toolrail.sync_client import Client as Client
@@ -31,6 +32,7 @@ _HOMES = {
     "Call": "views",
     "Client": "sync_client",
     "Context": "context",
+    "File": "files",
     "RequestError": "errors",
     "Run": "views",
     "RunStatus": "views",

@@ -10,11 +10,13 @@ from toolrail import trials
 from toolrail.abridged import read_into, restore_calls, restore_events, restore_runs
 from toolrail.connection import Connection
 from toolrail.errors import RequestError
+from toolrail.files import File
 from toolrail.requesting import check_text, fork_request, import_requests, start_request
 from toolrail.stats import feedback_request, stats_request
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.catalog_view_pb2 import GetCatalogRequest, GetCatalogResponse
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, ApprovalDecided, CallResolved, Event
+from toolrail.v1.file_pb2 import DownloadFileRequest
 from toolrail.v1.stats_pb2 import GetStatsResponse
 from toolrail.v1.what_if_pb2 import (
     ReplayWhatIfRequest,
@@ -117,12 +119,21 @@ class AsyncClient:
         await read_into(self._connection, session_id, "calls", {number: call})
         return Call(call)
 
+    async def download(self, session_id: str, file_id: str) -> File:
+        """One of a session's files, by the reference that the model saw."""
+        check_text(session_id=session_id, file_id=file_id)
+        request = DownloadFileRequest(session_id=session_id, file_id=file_id)
+        parts = await self._connection.gather("DownloadFile", request)
+        info = parts[0].file
+        return File(b"".join(each.chunk for each in parts), info.media_type, info.name)
+
     async def watch(
         self, session_id: str, *, after: int = 0, follow: bool = False
     ) -> AsyncGenerator[Event]:
         """The events after number `after`, with no gap and no repeat, until no run is running.
 
-        Between them come `text_delta` events, numbered 0. With `follow` it stays for later runs.
+        Between them come `text_delta` and `call_progress` events, numbered 0. With `follow` it
+        stays for later runs.
         """
         shown = (0, 0)  # the reply whose deltas were last yielded, and how much of it
 
@@ -134,7 +145,7 @@ class AsyncClient:
             for event in response.events:
                 if event.number:
                     after = event.number
-                else:  # a new stream starts the reply's text again
+                elif event.HasField("text_delta"):  # a new stream starts the reply's text again
                     delta = event.text_delta
                     if delta.request == shown[0]:
                         delta.text = delta.text[shown[1] - delta.offset :]

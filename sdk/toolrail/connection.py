@@ -33,7 +33,7 @@ _CHANNEL_OPTIONS = [
 # A server that is shutting down ends its streams with CANCELLED.
 _WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 # A worker makes these outside any trace, so each would start one of its own.
-_UNTRACED = ("PublishCatalog", "StageOutcome")
+_UNTRACED = ("PublishCatalog", "StageOutcome", "StoreFile")
 
 
 class Channels:

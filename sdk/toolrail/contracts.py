@@ -11,6 +11,7 @@ def contract_of(spec: Tool, parameters: dict[str, Any]) -> str:
     effect = "read" if spec.effect == EFFECT_READ else "write"
     terms = [spec.name, _without_prose(parameters), effect, spec.idempotent, [*spec.keys]]
     terms += [spec.approval, "check"] if spec.has_check else [spec.approval]
+    terms += ["on_cancel"] if spec.hook_seconds else []
     return hashlib.sha256(json.dumps(terms, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -5,6 +5,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, AnyStr
 
+from toolrail.files import reference_to
+
 CHUNK_BYTES = 2**20
 """What one message of a stream carries: well under the 4 MiB that gRPC takes by default."""
 
@@ -12,7 +14,7 @@ CHUNK_BYTES = 2**20
 def _plain(value: object) -> Any:
     from pydantic_core import to_jsonable_python
 
-    plain = to_jsonable_python(value)
+    plain = to_jsonable_python(value, fallback=reference_to)
     if isinstance(plain, dict | list):
         # A model writes NaN as null where a field is untyped, so look at its Python form too.
         _NAN_FINDER.encode(_python_form()(value))

@@ -69,6 +69,7 @@ class Client:
     wait = _blocking(AsyncClient.wait)
     get_run = _blocking(AsyncClient.get_run)
     get_call = _blocking(AsyncClient.get_call)
+    download = _blocking(AsyncClient.download)
     cancel = _blocking(AsyncClient.cancel)
     approve = _blocking(AsyncClient.approve)
     deny = _blocking(AsyncClient.deny)

@@ -52,6 +52,13 @@ def remark_on(event: pb.Event) -> str | None:
             return f"From here on the model sees a summary in place of {count} messages."
         case "answer_checked" if event.answer_checked.failure:
             return f"The answer could not be checked. {event.answer_checked.failure}"
+        case "call_given_up":
+            return f"Call {event.call_given_up.call} is given up, so its on_cancel runs."
+        case "hook_ended":
+            hook = event.hook_ended
+            if hook.outcome.ending == pb.ENDING_RETURNED:
+                return f"The on_cancel of call {hook.call} ran."
+            return f"The on_cancel of call {hook.call} failed: {hook.outcome.cause or 'it raised'}."
         case "forked":
             return f"Forked here from session {event.forked.session_id}."
         case "guard_fired":

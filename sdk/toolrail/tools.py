@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 from toolrail.checks import BoundCheck, Check
 from toolrail.contracts import contract_of
 from toolrail.errors import DefinitionError, checked_code
+from toolrail.hooks import BoundHook
 from toolrail.options import check_count, check_flags, check_name, check_positive
 from toolrail.outputs import declared_output, hinted_output
 from toolrail.payloads import storable, to_json
@@ -46,6 +47,8 @@ class Options(TypedDict, total=False):
     polled: bool
     ends_run: bool
     timeout: float
+    on_cancel: Callable[..., Any] | None
+    on_cancel_timeout: float
     retries: int
     queue: str
     isolated: bool
@@ -78,11 +81,14 @@ class Tool(Generic[P, R]):
         polled: Whether it is meant to be called again and again with the same arguments.
         ends_run: Whether its success ends the run, with its result as the output.
         timeout: Seconds from an attempt's start until it is killed.
+        on_cancel: Gets the call's last checkpoint if the call is given up, and stops the work that
+            it started elsewhere. It may run more than once.
+        on_cancel_timeout: Seconds from that hook's start until it is killed.
         retries: Further attempts after transient failures, for reads and idempotent writes.
         queue: Only workers that serve this queue run it.
         isolated: Give each call a process to itself, even where it could share one.
-        resources: All that it and its check get with `ctx.resource`. The default is every
-            resource that their code can reach.
+        resources: All that it, its check and its hook get with `ctx.resource`. The default is
+            every resource that their code can reach.
         concurrency: The most attempts at once, across all workers.
         rate: The most attempts started each second, across all workers.
         breaker: When to stop calling a failing tool for a while, or None for never.
@@ -108,6 +114,8 @@ class Tool(Generic[P, R]):
         polled: bool = False,
         ends_run: bool = False,
         timeout: float = 30,
+        on_cancel: Callable[..., Any] | None = None,
+        on_cancel_timeout: float = 30,
         retries: int = 2,
         queue: str = "default",
         isolated: bool = False,
@@ -127,6 +135,7 @@ class Tool(Generic[P, R]):
         check_flags(owner, polled=polled, ends_run=ends_run)
         check_positive(owner, timeout=0 if timeout is None else timeout, rate=rate)
         check_positive(owner, approval_expires=approval_expires)
+        check_positive(owner, on_cancel_timeout=on_cancel_timeout or 0)
         check_count(owner, 0, retries=retries)
         check_count(owner, 1, concurrency=concurrency)
         _check_breaker(owner, breaker)
@@ -142,7 +151,8 @@ class Tool(Generic[P, R]):
         self.output_is_hinted = False
         self.resources = None if resources is None else checked_resources(owner, resources)
         self.check = None if check is None else BoundCheck(owner, check, function, parameters)
-        is_async = all(map(inspect.iscoroutinefunction, [function, check or function]))
+        self.hook = None if on_cancel is None else BoundHook(owner, on_cancel)
+        is_async = all(map(inspect.iscoroutinefunction, filter(None, [function, check, on_cancel])))
         can_share = is_async and (effect == "read" or idempotent)
         self.spec = catalog_pb2.Tool(
             name=name,
@@ -157,6 +167,7 @@ class Tool(Generic[P, R]):
             keys=_read_keys(owner, key, parameters),
             approval=approval,
             timeout_seconds=timeout,
+            hook_seconds=on_cancel_timeout if on_cancel else 0,
             retries=retries,
             queue=queue,
             isolated=isolated or not can_share,

@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from toolrail.v1 import coordinator_pb2, event_pb2
+from toolrail.v1.file_pb2 import FileInfo
 
 
 class RunStatus(StrEnum):
@@ -69,6 +70,16 @@ class Call:
         """The text that the model read, if the call succeeded."""
         succeeded = self.proto.ended and not self.error
         return self.proto.attempts[-1].result if succeeded else None
+
+    @property
+    def files(self) -> list[FileInfo]:
+        """The files in its result. A client's `download` takes the `id` of one."""
+        return list(self.proto.attempts[-1].files) if self.proto.attempts else []
+
+    @property
+    def checkpoint(self) -> Any:
+        """The last value that the tool gave `ctx.checkpoint`, or None."""
+        return json.loads(self.proto.checkpoint or "null")
 
     @property
     def error(self) -> str | None:
@@ -148,6 +159,11 @@ class Run:
     @property
     def calls(self) -> list[Call]:
         return [Call(call) for call in self.proto.calls]
+
+    @property
+    def files(self) -> list[FileInfo]:
+        """The files in its calls' results, each once."""
+        return list({file.id: file for call in self.calls for file in call.files}.values())
 
     @property
     def pending(self) -> list[Call]:

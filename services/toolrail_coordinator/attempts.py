@@ -5,9 +5,9 @@ import os
 import random
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail.v1.transport_pb2 import Attempt
+from toolrail.v1.transport_pb2 import Checkpoint
 from toolrail_coordinator.core import results
-from toolrail_coordinator.core.references import arguments_of
+from toolrail_coordinator.core.attempting import attempt_at
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.dispatch.flight import Flight
 from toolrail_coordinator.dispatch.permits import Permit, needs_permit
@@ -46,9 +46,13 @@ class Attempts(Attempter):
                 await self._get_ready(call, permit)
             except _UnavailableError as error:
                 outcome = pb.Outcome(ending=pb.ENDING_UNAVAILABLE, cause=str(error))
+                if permit and call.given_up:
+                    permit.release_earlier()
                 log.append(results.settle(call, outcome))
                 return
-            log.append(pb.Event(attempt_sent=pb.AttemptSent(call=call.number, token=token)))
+            if permit:
+                permit.release_earlier()
+            log.append(results.send(call, token))
             parts.dispatcher.send(self._new_flight(call, token))
         elif token not in self._flights:
             parts.dispatcher.adopt(self._new_flight(call, token), attempt.grant)
@@ -56,16 +60,33 @@ class Attempts(Attempter):
                 self._flights[token].give_up(pb.ENDING_UNAVAILABLE, _UNREADABLE_CONTEXT)
         flight = self._flights[token]
 
-        if call.cancelled:
+        if call.must_stop:
             await log.commit()
             parts.dispatcher.stop(flight)
-        while flight.outcome is None:
-            if flight.ask and not call.cancelled:
+        while flight.outcome is None or flight.checkpoint:
+            if flight.checkpoint:
+                await self._save(call, flight, flight.checkpoint)
+            elif flight.ask and not call.must_stop:
                 await self._answer(call, flight, permit)
             else:
+                if flight.progress:
+                    parts.signals.notify(log.session.id, draft_only=True)
                 await flight.changed.wait()
                 flight.changed.clear()
         await self._settle(call, flight, flight.outcome, permit)
+
+    def progress(self) -> list[pb.CallProgress]:
+        found = []
+        for flight in self._flights.values():
+            if flight.progress and (call := self._log.session.find_call(flight.attempt.call)):
+                attempt = call.open_attempt
+                if (
+                    attempt
+                    and attempt.token == flight.token
+                    and attempt.number <= self._log.committed
+                ):
+                    found.append(flight.progress)
+        return found
 
     @property
     def started_early(self) -> int:
@@ -87,6 +108,7 @@ class Attempts(Attempter):
             or call.is_write
             or call.tool.approval
             or call.tool.has_check
+            or call.tool.hook_seconds  # a discarded attempt has no call to run it for
             or call.tool.built_in
             or needs_permit(call)
             or len(self._early) >= session.agent.max_parallel_calls
@@ -128,6 +150,8 @@ class Attempts(Attempter):
             self._parts.dispatcher.disown(self._flights.popitem()[1])
 
     async def _get_ready(self, call: Call, permit: Permit | None) -> None:
+        if call.checkpoint:  # else a new owner could resume the attempt that this one follows
+            await self._log.commit()
         if self.context is None:
             raise _UnavailableError(_UNREADABLE_CONTEXT)
         if backoff := results.backoff_seconds(call):
@@ -162,7 +186,7 @@ class Attempts(Attempter):
         go_ahead, flight.ask = flight.ask, None
         if go_ahead is None or flight.outcome or flight.is_closed:
             return
-        if call.is_write:
+        if call.needs_grant:
             if not (granted := results.grant(call, flight.worker, go_ahead.nonce)):
                 return
             self._log.append(granted)
@@ -172,41 +196,38 @@ class Attempts(Attempter):
         else:  # nobody else can send this go-ahead, so the write is known not to have run
             flight.give_up(pb.ENDING_NOT_STARTED, "its worker went away before the go-ahead")
 
+    async def _save(self, call: Call, flight: Flight, checkpoint: Checkpoint) -> None:
+        if saved := results.save(call, flight.token, checkpoint.value):
+            self._log.append(saved)
+        await self._log.commit()
+        self._parts.dispatcher.acknowledge(flight, checkpoint)
+
     async def _settle(
         self, call: Call, flight: Flight, outcome: pb.Outcome, permit: Permit | None
     ) -> None:
         log = self._log
         event = results.settle(call, outcome)
         if (
-            event.HasField("call_ended")
+            event.WhichOneof("kind") in ("call_ended", "call_given_up")
             and not call.is_checking
             and (healthy := results.tool_is_healthy(outcome)) is not None
         ):
             await self._parts.breakers.record(self._tenant, call.tool, healthy)
         log.append(event)
         log.after_commit(lambda: self._close(flight))
-        if permit and outcome.ending != pb.ENDING_LOST:  # a lost attempt may still be running
+        # Its job goes on elsewhere, so its keys wait for the next attempt or the hook.
+        is_kept = call.needs_hook and not (call.result or call.hooks)
+        if permit and not is_kept and outcome.ending != pb.ENDING_LOST:  # it may still be running
             # Not before the commit: a new owner may have given this very attempt its go-ahead.
             log.after_commit(permit.release)
             log.hurry()
 
     def _new_flight(self, call: Call, token: bytes) -> Flight:
         session = self._log.session
-        attempt = Attempt(
-            token=token,
-            session_id=session.id,
-            call=call.number,
-            fence=self._log.lease.fence,
-            arguments=arguments_of(session, call),
-            timeout_seconds=call.tool.timeout_seconds,
-            user=session.user,
-            context=self.context,
-            memory=session.memory(before=call),
-            isolate=len(call.attempts) > 1 and results.needs_isolation(call),
-            is_check=call.is_checking,
-            traceparent=attempt_traceparent(session.run, token),
-        )
-        is_gated = call.is_write or needs_permit(call)
+        attempt = attempt_at(session, call, token, self.context)
+        attempt.fence = self._log.lease.fence
+        attempt.traceparent = attempt_traceparent(session.run, token)
+        is_gated = call.needs_grant or needs_permit(call)
         flight = self._flights[token] = Flight(self._tenant, call.tool, attempt, is_gated)
         return flight
 

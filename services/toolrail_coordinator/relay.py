@@ -1,7 +1,7 @@
 """Following sessions that other coordinators own, for the clients that wait on them here.
 
-One query finds which of them have changed. The text of a reply in progress is in no table, so it
-is fetched from the owner.
+One query finds which of them have changed. The text of a reply in progress and the progress of
+calls are in no table, so they are fetched from the owner.
 """
 
 import asyncio
@@ -45,15 +45,26 @@ class Relay:
     def receive(self, report: Report) -> None:
         answer = Report(sender=self._me)
         for peek in report.peeks:
-            if (driver := self._owner.driver(peek.session_id)) and (draft := driver.steps.draft):
+            if not (driver := self._owner.driver(peek.session_id)):
+                continue
+            if calls := driver.attempts.progress():
+                answer.standings.add(
+                    session_id=peek.session_id, head=driver.log.committed, calls=calls
+                )
+            if draft := driver.steps.draft:
                 delta = draft.delta(peek.delta.offset if peek.delta.request == draft.request else 0)
                 # An uncommitted request's number could be given to another after a takeover.
                 if delta.text and draft.request <= driver.log.committed:
                     answer.drafts.add(session_id=peek.session_id, delta=delta)
-        if answer.drafts:
+        if answer.drafts or answer.standings:
             self._mailbox.send(report.sender, answer.SerializeToString())
         for each in report.drafts:
             self._extend(each.session_id, each.delta)
+        for standing in report.standings:
+            audience = self._signals.audiences.get(standing.session_id)
+            if audience and audience.standing != standing:
+                audience.standing = standing
+                self._signals.notify(standing.session_id, draft_only=True)
 
     async def _poll(self, session_ids: list[str]) -> None:
         peeks: defaultdict[str, Report] = defaultdict(lambda: Report(sender=self._me))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from toolrail.v1.event_pb2 import TextDelta
+from toolrail.v1.transport_pb2 import Standing
 
 
 @dataclass(slots=True)
@@ -26,11 +27,13 @@ class Draft:
 class Audience:
     listeners: set[asyncio.Event] = field(default_factory=set)
     watchers: set[asyncio.Event] = field(default_factory=set)
-    """The listeners that want drafts too."""
+    """The listeners that want drafts and progress too."""
     seen: object = None
     """The session's row when it was last polled."""
     relayed: Draft | None = None
     """The draft of a session that another coordinator owns."""
+    standing: Standing = field(default_factory=Standing)
+    """How far the calls of such a session have got."""
 
 
 class Signals:

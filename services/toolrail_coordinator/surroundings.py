@@ -58,6 +58,10 @@ class Attempter(ABC):
     async def run(self, call: Call) -> None:
         """Take the call's open attempt, or else a new one, to its end."""
 
+    def progress(self) -> list[pb.CallProgress]:
+        """The latest from each attempt that is open as of the last commit."""
+        return []
+
     @property
     def started_early(self) -> int:
         return 0

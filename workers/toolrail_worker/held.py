@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from toolrail.v1 import transport_pb2 as wire
 from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
-from toolrail.v1.event_pb2 import Outcome
-from toolrail.v1.runner_pb2 import Job
+from toolrail.v1.event_pb2 import CallProgress, Outcome
+from toolrail.v1.runner_pb2 import Job, Notice
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +34,11 @@ class Held:
     ticket: bytes = b""
     """What is reported in place of a large outcome, once that is staged."""
     transfer: asyncio.Task[None] | None = None
+    contents: dict[str, bytes] = field(default_factory=dict)
+    """By SHA-256, the files that it takes until it starts, and then those yet to be stored."""
+    progress: CallProgress | None = None
+    checkpoint: wire.Checkpoint | None = None
+    """Its latest, until that is committed."""
 
     @property
     def token(self) -> bytes:
@@ -41,7 +46,9 @@ class Held:
 
     @property
     def is_write(self) -> bool:
-        return self.tool.effect == EFFECT_WRITE and not self.attempt.is_check
+        return self.tool.effect == EFFECT_WRITE and not (
+            self.attempt.is_check or self.attempt.is_hook
+        )
 
     def cancel_transfer(self) -> None:
         if self.transfer:
@@ -50,9 +57,21 @@ class Held:
 
     def start(self) -> Job:
         self.phase, self.started_ns = wire.PHASE_RUNNING, time.time_ns()
-        return Job(tool=self.tool.name, attempt=self.attempt, deadline=self.deadline)
+        job = Job(tool=self.tool.name, attempt=self.attempt, deadline=self.deadline)
+        if self.contents:
+            job.contents.update(self.contents)
+            self.contents = {}
+        return job
+
+    def take(self, notice: Notice) -> None:
+        self.contents.update(notice.contents)
+        if notice.HasField("progress"):
+            self.progress = notice.progress
+        if notice.checkpoint.serial > (self.checkpoint.serial if self.checkpoint else 0):
+            self.checkpoint = notice.checkpoint
 
 
 OnTurn = Callable[[Held], None]
 """A process is ready for the attempt. The lane then expects `start` or `withdraw`."""
 OnEnd = Callable[[Held, Outcome], None]
+OnNotice = Callable[[Notice], None]

@@ -10,9 +10,10 @@ from typing import NoReturn
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Exit, ToRunner
+from toolrail.v1.transport_pb2 import Checkpoint
 from toolrail_worker import outcomes
 from toolrail_worker.frames import Lane
-from toolrail_worker.held import Held, OnEnd, OnTurn
+from toolrail_worker.held import Held, OnEnd, OnNotice, OnTurn
 from toolrail_worker.pools import Pool, Pools
 from toolrail_worker.processes import Runner, describe
 
@@ -23,11 +24,11 @@ class IsolatedLane:
     Each pool may have one process. The rest of the worker's number go to whichever needs them.
     """
 
-    def __init__(self, pools: Pools, on_turn: OnTurn, on_end: OnEnd) -> None:
+    def __init__(self, pools: Pools, on_turn: OnTurn, on_end: OnEnd, on_notice: OnNotice) -> None:
         self._pools = pools.in_lane(Lane.ISOLATED)
         self._pool_of = partial(pools.of, Lane.ISOLATED)
         self._size = pools.processes
-        self._on_turn, self._on_end = on_turn, on_end
+        self._on_turn, self._on_end, self._on_notice = on_turn, on_end, on_notice
         self._backlog: dict[str, deque[Held]] = {}
         self._runners: dict[Held, Runner] = {}
         self._attempts: dict[Runner, Held] = {}
@@ -94,6 +95,9 @@ class IsolatedLane:
         runner.retire()
         return True
 
+    def acknowledge(self, held: Held, saved: Checkpoint) -> None:
+        self._runners[held].send(ToRunner(saved=[saved]))
+
     def _assign(self) -> None:
         while tool := self._next_in_turn():
             line = self._backlog.pop(tool)
@@ -139,6 +143,9 @@ class IsolatedLane:
         pool.idle.append(runner)
         self._assign()
         while message := await runner.receive():
+            if message.HasField("notice"):
+                self._on_notice(message.notice)
+                continue
             held, outcome = self._attempts[runner], message.finished[0].outcome
             if message.is_spent:  # it is reported once what it left running is dead
                 held.verdict = outcome

@@ -10,8 +10,9 @@ from typing import NoReturn
 from toolrail.transport import KILL_SECONDS
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Exit, ToRunner
+from toolrail.v1.transport_pb2 import Checkpoint
 from toolrail_worker import outcomes
-from toolrail_worker.held import Held, OnEnd, OnTurn
+from toolrail_worker.held import Held, OnEnd, OnNotice, OnTurn
 from toolrail_worker.pools import Pool
 from toolrail_worker.processes import Runner, describe
 
@@ -23,12 +24,12 @@ logger = logging.getLogger(__name__)
 class SharedLane:
     """One pool's one process, replaced when it dies."""
 
-    def __init__(self, pool: Pool, on_turn: OnTurn, on_end: OnEnd) -> None:
+    def __init__(self, pool: Pool, on_turn: OnTurn, on_end: OnEnd, on_notice: OnNotice) -> None:
         self.unfit: set[str] = set()
         """Tools that have harmed the process, and so run isolated."""
         self._strikes: Counter[str] = Counter()
         self._pool = pool
-        self._on_turn, self._on_end = on_turn, on_end
+        self._on_turn, self._on_end, self._on_notice = on_turn, on_end, on_notice
         self._runner: Runner | None = None
         self._backlog: dict[Held, None] = {}
         self._running: dict[bytes, Held] = {}
@@ -43,6 +44,8 @@ class SharedLane:
             for held in backlog:
                 self._on_turn(held)
             while message := await runner.receive():
+                if message.HasField("notice"):
+                    self._on_notice(message.notice)
                 for finished in message.finished:
                     held = self._running.pop(finished.token)
                     was_stopped = finished.outcome.ending == pb.ENDING_STOPPED
@@ -70,6 +73,10 @@ class SharedLane:
         if self._runner and not held.verdict:
             self._message().stop.append(held.token)
         held.verdict = held.verdict or verdict
+
+    def acknowledge(self, held: Held, saved: Checkpoint) -> None:
+        if self._runner:
+            self._message().saved.append(saved)
 
     def enforce_deadlines(self) -> None:
         """The runner does this itself, unless a tool has switched its timer off."""

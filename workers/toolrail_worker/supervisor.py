@@ -14,6 +14,7 @@ from toolrail.transport import BEAT_SECONDS, LARGE_BYTES, START_WINDOW_SECONDS, 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import transport_pb2 as wire
 from toolrail.v1.catalog_pb2 import Tool
+from toolrail.v1.runner_pb2 import Notice
 from toolrail_worker import outcomes
 from toolrail_worker.frames import Lane
 from toolrail_worker.held import Held
@@ -45,9 +46,10 @@ class Supervisor:
     ) -> None:
         """`on_room` is called once for each attempt delivered, when it stops taking up room."""
         self.shared = {
-            p: SharedLane(p, self._on_turn, self._end) for p in pools.in_lane(Lane.SHARED)
+            p: SharedLane(p, self._on_turn, self._end, self._on_notice)
+            for p in pools.in_lane(Lane.SHARED)
         }
-        self.isolated = IsolatedLane(pools, self._on_turn, self._end)
+        self.isolated = IsolatedLane(pools, self._on_turn, self._end, self._on_notice)
         self.is_leaving = False
         self._shared = {tool.name: lane for p, lane in self.shared.items() for tool in p.tools}
         self._me = worker
@@ -73,9 +75,7 @@ class Supervisor:
             held = self._held[attempt.token] = Held(tool, attempt, delivery.coordinator, is_stale)
             if self.is_leaving:  # Celery had already asked for one more message
                 self._give_back(held, "its worker was shutting down")
-            elif (
-                attempt.ticket
-            ):  # fetched first, so that no go-ahead or timeout is running meanwhile
+            elif attempt.ticket or attempt.files:  # first, so that no timeout is running meanwhile
                 self._transfers.fetch(held, self._on_fetched)
             else:
                 self._submit(held)
@@ -101,6 +101,9 @@ class Supervisor:
             asker = theirs(go.token)
             if asker and asker.phase == wire.PHASE_ASKING and asker.nonce == go.nonce:
                 self._go(asker, go)
+        for saved in orders.saved:
+            if saver := theirs(saved.token):
+                self._on_saved(saver, saved)
         for held in filter(None, map(theirs, orders.stop)):
             self._stop(held, outcomes.stopped())
         for held in filter(None, map(theirs, orders.resend)):
@@ -158,7 +161,9 @@ class Supervisor:
         self._submit(held)
 
     def _on_turn(self, held: Held) -> None:
-        if held.is_write or held.is_stale or time.monotonic() - held.since > _FRESH_SECONDS:
+        is_fresh = not held.is_stale and time.monotonic() - held.since <= _FRESH_SECONDS
+        # A call with a hook asks too, so that a cancel knows whose last checkpoint to wait for.
+        if held.is_write or held.tool.hook_seconds or not is_fresh:
             held.phase = wire.PHASE_ASKING
             self._unanswered_since.setdefault(held.coordinator, time.monotonic())
             self._report(held)
@@ -187,6 +192,17 @@ class Supervisor:
         elif not self._lane(held).start(held):
             self._give_back(held, "no process was free")
 
+    def _on_notice(self, notice: Notice) -> None:
+        if (held := self._held.get(notice.token)) and held.phase == wire.PHASE_RUNNING:
+            held.take(notice)
+            self._report(held)
+
+    def _on_saved(self, held: Held, saved: wire.Checkpoint) -> None:
+        if held.checkpoint and held.checkpoint.serial == saved.serial:
+            held.checkpoint = None
+            if held.phase == wire.PHASE_RUNNING:
+                self._lane(held).acknowledge(held, saved)
+
     def _stop(self, held: Held, verdict: pb.Outcome) -> None:
         if held.phase == wire.PHASE_RUNNING:
             self._lane(held).kill(held, verdict)
@@ -195,6 +211,7 @@ class Supervisor:
         elif held.phase == wire.PHASE_STAGING and not held.is_granted:
             # Only a write's result is worth waiting for.
             held.cancel_transfer()
+            held.contents.clear()
             verdict.worker = self._me
             held.phase, held.outcome = wire.PHASE_ENDED, verdict
             self._report(held, with_outcome=True)
@@ -208,6 +225,10 @@ class Supervisor:
         outcome.worker = self._me
         if held.started_ns and not outcome.HasField("start_time"):
             outcomes.set_times(outcome, held.started_ns)
+        if held.progress and not outcome.HasField("progress"):
+            outcome.progress.CopyFrom(held.progress)
+        if held.contents and not outcome.files:
+            held.contents.clear()
         if held.started_ns and self._is_tracing:
             emit_tool(held.tool.name, held.attempt, outcome)
         held.phase, held.outcome, held.since = wire.PHASE_ENDED, outcome, time.monotonic()
@@ -217,7 +238,7 @@ class Supervisor:
             self._shared[held.tool.name].banish(held.tool.name)
         if self._held.get(held.token) is not held:
             return
-        if outcome.ByteSize() > LARGE_BYTES:
+        if held.contents or outcome.ByteSize() > LARGE_BYTES:
             self._stage(held)
         else:
             self._report(held, with_outcome=True)
@@ -260,6 +281,10 @@ class Supervisor:
             news.asked_at = time.monotonic()
         if held.is_granted:
             news.session_id, news.call = held.attempt.session_id, held.attempt.call
+        if held.progress:
+            news.call_progress.CopyFrom(held.progress)
+        if held.checkpoint:
+            news.checkpoint.CopyFrom(held.checkpoint)
         if with_outcome and held.ticket:
             news.ticket = held.ticket
         elif with_outcome and held.outcome and held.phase == wire.PHASE_ENDED:

@@ -1,4 +1,4 @@
-"""The worker's end of staging, which it reaches through any coordinator that answers."""
+"""The worker's end of staging and of files, through any coordinator that answers."""
 
 import asyncio
 import logging
@@ -9,7 +9,9 @@ from typing import TypeVar
 from toolrail.connection import Connection
 from toolrail.errors import RequestError
 from toolrail.payloads import chunks
+from toolrail.transport import LARGE_BYTES
 from toolrail.v1.coordinator_pb2 import FetchAttemptRequest, StageOutcomeRequest
+from toolrail.v1.file_pb2 import FetchFileRequest, StoreFileRequest
 from toolrail.v1.transport_pb2 import Attempt
 from toolrail_worker.held import Held
 
@@ -29,31 +31,35 @@ class Transfers:
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     def fetch(self, held: Held, then: Callable[[Held, Attempt | None], None]) -> None:
-        """`then` gets the whole attempt, or None if it is no longer staged."""
+        """`then` gets the whole attempt, once `held` has its files, or None if any is gone."""
         held.transfer = asyncio.create_task(self._persist(self._fetch, held, then))
 
     def stage(self, held: Held, then: Callable[[Held, bytes], None]) -> None:
-        """`then` gets the outcome's ticket."""
+        """`then` gets the outcome's ticket, if it needs one, once its files are stored."""
         held.transfer = asyncio.create_task(self._persist(self._stage, held, then))
 
     async def _fetch(self, held: Held) -> Attempt | None:
-        parts: list[bytes] = []
-
-        def request() -> FetchAttemptRequest:
-            parts.clear()  # a new stream starts again
-            return FetchAttemptRequest(token=held.token, ticket=held.attempt.ticket)
-
+        attempt, download = held.attempt, self._connection.download
         try:
-            async for response in self._connection.stream("FetchAttempt", request):
-                parts.append(response.chunk)
+            if attempt.ticket:
+                request = FetchAttemptRequest(token=held.token, ticket=attempt.ticket)
+                attempt = Attempt.FromString(await download("FetchAttempt", request))
+            for sha256 in {each.sha256 for each in attempt.files} - held.contents.keys():
+                held.contents[sha256] = await download("FetchFile", FetchFileRequest(sha256=sha256))
         except RequestError as error:
             if error.status == "NOT_FOUND":
                 return None
             raise
-        return Attempt.FromString(b"".join(parts))
+        return attempt
 
     async def _stage(self, held: Held) -> bytes:
         assert held.outcome
+        for sha256, data in list(held.contents.items()):
+            parts = [StoreFileRequest(chunk=each, sha256=sha256) for each in [b"", *chunks(data)]]
+            await self._connection.call("StoreFile", parts)
+            del held.contents[sha256]
+        if held.outcome.ByteSize() <= LARGE_BYTES:
+            return b""
         requests = [
             StageOutcomeRequest(token=held.token, chunk=chunk)
             for chunk in chunks(held.outcome.SerializeToString())

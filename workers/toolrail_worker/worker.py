@@ -62,6 +62,7 @@ async def work(settings: Settings) -> None:
         stack.push_async_callback(nursery.close_runners)
         tenant = await publisher.join()
         _warn_of_assumed_effects(tools)
+        _warn_of_short_runs(nursery.app)
         intake = Intake(settings.redis_url, me, tenant, pools)
         supervisor = Supervisor(me, tenant, mailbox, Transfers(connection), pools, intake.make_room)
         shutdown = Shutdown(settings.drain_seconds)
@@ -102,6 +103,19 @@ def _warn_of_assumed_effects(tools: Sequence[Tool]) -> None:
             'Give each effect="read" if it changes nothing, and effect="write" otherwise.',
             ", ".join(names),
         )
+
+
+def _warn_of_short_runs(app: App) -> None:
+    timeouts = {tool.name: tool.timeout_seconds for tool in app.tools}
+    for agent in app.agents:
+        if names := [each for each in agent.tools if 0 < agent.max_seconds < timeouts.get(each, 0)]:
+            logger.warning(
+                "Agent %r has max_seconds=%g, less than the timeout of %s, so a run may be out of "
+                "time before such a call ends. Raise max_seconds, or lower the timeout.",
+                agent.name,
+                agent.max_seconds,
+                ", ".join(names),
+            )
 
 
 async def _consume(intake: Intake, supervisor: Supervisor, greeting: str) -> NoReturn:

@@ -77,6 +77,30 @@ def show(
     ask(address, data_dir, work)
 
 
+def watch(
+    session_id: options.SessionId,
+    address: options.Address = None,
+    data_dir: options.DataDir = None,
+    json: options.Json = False,
+) -> None:
+    """Print a session as it happens, with its calls' progress, until no run is running."""
+    from json import dumps
+
+    from toolrail_cli import documents
+    from toolrail_cli.connecting import ask
+    from toolrail_cli.narration import Narrator
+
+    async def work(client: "AsyncClient") -> None:
+        narrator = Narrator(width=200)
+        async for event in client.watch(session_id):
+            if json:
+                print(dumps(documents.message(event)), flush=True)
+            else:
+                narrator.tell(event)
+
+    ask(address, data_dir, work)
+
+
 def memory(
     session_id: options.SessionId,
     at: Annotated[

@@ -112,7 +112,7 @@ def _withhold(outcome: Outcome) -> None:
 
 def _withhold_words(call: api.CallView) -> None:
     call.is_abridged = True
-    call.call.arguments = call.call.raw_arguments = ""
+    call.call.arguments = call.call.raw_arguments = call.checkpoint = ""
     for reference in call.call.references:
         reference.value = ""
     for outcome in _outcomes(call):
@@ -122,4 +122,4 @@ def _withhold_words(call: api.CallView) -> None:
 
 
 def _outcomes(call: api.CallView) -> list[Outcome]:
-    return [*call.checks, *call.attempts, *call.late_outcomes]
+    return [*call.checks, *call.attempts, *call.late_outcomes, *call.hooks]

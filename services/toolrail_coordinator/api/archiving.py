@@ -10,8 +10,9 @@ from grpc import StatusCode
 from toolrail.payloads import chunks
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import Event
-from toolrail_coordinator.api.cataloguing import CataloguingService
+from toolrail_coordinator.api.filing import FilingService
 from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid, reused_request_id
+from toolrail_coordinator.core import files
 from toolrail_coordinator.core.archives import from_transcript, native
 from toolrail_coordinator.core.archives.documents import (
     ArchiveError,
@@ -32,7 +33,7 @@ from toolrail_coordinator.store.log import stamp
 MAX_IMPORT_BYTES = 256 * 2**20
 
 
-class ArchivingService(CataloguingService):
+class ArchivingService(FilingService):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._database = database
@@ -54,11 +55,17 @@ class ArchivingService(CataloguingService):
         self, tenant: str, request: api.ExportSessionRequest
     ) -> AsyncIterator[api.ExportSessionResponse]:
         rows = [await self._row(tenant, request.session_id)]
+        written: set[str] = set()
         for row in rows:  # it grows, so the children's children are gone through too
             log = await self._log(tenant, row)
             if request.as_transcript:
                 data = as_line(await asyncio.to_thread(transcript, log.events))
             else:
+                for sha256 in dict.fromkeys(each.sha256 for each in files.in_log(log.events)):
+                    if sha256 not in written:  # a child's files may be its parent's too
+                        written.add(sha256)
+                        parts = [chunk async for chunk in self._chunks(tenant, sha256)]
+                        log.contents[sha256] = b"".join(parts)
                 data = await asyncio.to_thread(native.write, log)
                 for child in filter(None, (each.attempt_sent.child for each in log.events)):
                     found = native.is_id(child) and await self._reader.session(tenant, child)
@@ -78,11 +85,15 @@ class ArchivingService(CataloguingService):
             raise reused_request_id()
         try:
             first_id = earlier.session_id if earlier else new_id()
-            found = await asyncio.to_thread(_read, data, first.agent or "imported", first_id)
+            found, contents = await asyncio.to_thread(
+                _read, data, first.agent or "imported", first_id
+            )
         except ArchiveError as error:
             raise invalid(f"{error} Nothing was imported.") from error
 
         new = [] if earlier else [each for each in found if not await self._has(tenant, each)]
+        for sha256 in {file.sha256 for each in new for file in each.session.files.values()}:
+            await self._files.put(tenant, sha256, contents[sha256])
         if new and not await copies.insert(self._database, Batch(tenant, new, request_id, digest)):
             message = "The id of a session in the file is taken by another. Nothing was imported."
             raise RefusalError(StatusCode.ALREADY_EXISTS, message)
@@ -115,19 +126,21 @@ async def _gather(
     return first or api.ImportSessionsRequest(), bytes(data)
 
 
-def _read(data: bytes, agent: str, first_id: str) -> list[Copy]:
+def _read(data: bytes, agent: str, first_id: str) -> tuple[list[Copy], dict[str, bytes]]:
     if not (found := list(documents(data))):
         raise ArchiveError("The file is empty.")
     is_ours = native.is_header(found[0].value)
     logs = native.read(found) if is_ours else _from_transcripts(found, agent, first_id)
     longest: dict[str, SessionLog] = {}  # joined exports hold a child again after its parent
+    contents: dict[str, bytes] = {}
     for log in logs:
+        contents |= log.contents
         shorter, longest[log.id] = sorted(
             [longest.get(log.id, log), log], key=lambda e: len(e.events)
         )
         if longest[log.id].events[: len(shorter.events)] != shorter.events:
             raise ArchiveError(f"The file has two different sessions with the id {log.id}.")
-    return [Copy(vet(log), log.events) for log in longest.values()]
+    return [Copy(vet(log, contents), log.events) for log in longest.values()], contents
 
 
 def _from_transcripts(found: list[Document], agent: str, first_id: str) -> Iterator[SessionLog]:

@@ -6,8 +6,9 @@ run. It reads from the driver where this coordinator owns the session, and other
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from toolrail.abridged import outcome_of
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
@@ -21,6 +22,10 @@ from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.signals import Draft
 from toolrail_coordinator.store.log import LeaseLostError, Log
 
+_ATTEMPT_ENDS = frozenset(
+    {"call_ended", "attempt_failed", "check_passed", "call_given_up", "hook_ended"}
+)
+
 
 @dataclass(slots=True)
 class _Cursor:
@@ -28,6 +33,8 @@ class _Cursor:
     request: int = 0
     offset: int = 0
     """How much has been sent of the reply to `request`."""
+    shown: dict[int, pb.CallProgress] = field(default_factory=dict)
+    """By call, the last progress sent."""
 
     def advance(self, events: Iterable[pb.Event], draft: Draft | None) -> list[pb.Event]:
         batch: list[pb.Event] = []
@@ -35,8 +42,11 @@ class _Cursor:
         for event in events:
             if self.request and event.HasField("model_replied"):  # deltas add up to the reply
                 batch += self._catch_up(Draft(self.request, [event.model_replied.text]))
-            if event.WhichOneof("kind") in ("model_requested", "model_replied", "model_failed"):
+            kind = event.WhichOneof("kind")
+            if kind in ("model_requested", "model_replied", "model_failed"):
                 self.request = 0
+            elif kind in _ATTEMPT_ENDS and (end := outcome_of(event)) and end.HasField("progress"):
+                batch += self.progress(self.after, [end.progress])  # so the last is never lost
             batch.append(event)
             self.after = event.number
             if (size := size + event.ByteSize()) > MESSAGE_BYTES:
@@ -44,6 +54,12 @@ class _Cursor:
         if draft and draft.request in (self.after, self.request):
             batch += self._catch_up(draft)
         return batch
+
+    def progress(self, head: int, calls: Iterable[pb.CallProgress]) -> list[pb.Event]:
+        """What is new in the progress of the calls that were running as of event `head`."""
+        new = [each for each in calls if head == self.after and self.shown.get(each.call) != each]
+        self.shown.update({each.call: each for each in new})
+        return [pb.Event(call_progress=each) for each in new]
 
     def _catch_up(self, draft: Draft) -> list[pb.Event]:
         if self.request != draft.request:
@@ -71,6 +87,7 @@ class WatchingService(MeasuringService):
                     log, is_over = driver.log, False
                     places = range(cursor.after - log.opened_at, log.committed - log.opened_at)
                     batch = cursor.advance((log.recent[at] for at in places), driver.steps.draft)
+                    batch += cursor.progress(log.committed, driver.attempts.progress())
                 else:
                     batch, is_over = await self._read(tenant, session_id, cursor)
                 if batch:
@@ -120,7 +137,9 @@ class WatchingService(MeasuringService):
     ) -> tuple[list[pb.Event], bool]:
         row = await self._row(tenant, session_id)
         events = await self._events(tenant, row, cursor.after)
-        batch = cursor.advance(events, self._signals.audiences[session_id].relayed)
+        audience = self._signals.audiences[session_id]
+        batch = cursor.advance(events, audience.relayed)
+        batch += cursor.progress(audience.standing.head, audience.standing.calls)
         is_at_rest = row.status != RunStatus.RUNNING or row.is_frozen
         return batch, is_at_rest and cursor.after == row.head
 

@@ -104,6 +104,8 @@ class Catalog:
     def serves_as_read(self, tool: Tool) -> bool:
         """Whether a worker does. The tool may be of an app that nobody has published."""
         current = self._tools.get(tool.name) or Tool()
+        if current.hook_seconds:  # it starts work elsewhere, which a trial could leave running
+            return False
         terms = [(e.effect, e.contract, e.approval, e.has_check) for e in (tool, current)]
         return terms[0] == terms[1] and current.effect == EFFECT_READ and bool(self.workers(tool))
 

@@ -7,6 +7,7 @@ status changes, and again after a takeover, so the parent needs no task while it
 import json
 
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.core import files
 from toolrail_coordinator.core.repeats import identity, writes_in_doubt
 from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import Session
@@ -30,10 +31,11 @@ def allowance(session: Session) -> pb.Allowance:
 def first_event(session: Session, call: Call) -> pb.RunStarted:
     """A child's run has its session's id."""
     assert call.child
+    task = json.loads(call.made.arguments)["task"]
     return pb.RunStarted(
         run_id=call.child.child,
         agent=call.tool.name,
-        input=json.loads(call.made.arguments)["task"],
+        input=task,
         user=session.user,
         context_names=session.run.context_names,
         parent=pb.Parent(
@@ -41,6 +43,7 @@ def first_event(session: Session, call: Call) -> pb.RunStarted:
             call=call.number,
             allowance=call.child.allowance,
             unknown_writes=_unknown_writes(session),
+            files=files.named_in(session, task),
         ),
     )
 
@@ -55,7 +58,8 @@ def report(session: Session) -> pb.Event:
             )
         reported.pending.extend(run.pending_below)
     elif run.has_ended:
-        reported.outcome.CopyFrom(_outcome(session, run))
+        reported.outcome.CopyFrom(outcome := _outcome(session, run))
+        reported.outcome.files.extend(files.named_in(session, outcome.result or outcome.cause))
         reported.calls = min(run.calls_used, run.started.parent.allowance.calls)
         reported.usage.CopyFrom(run.usage)
         inherited = run.started.parent.unknown_writes  # the parent may since have resolved these

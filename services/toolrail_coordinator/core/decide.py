@@ -84,12 +84,12 @@ def _withdraw(session: Session, run: Run, now: float) -> pb.Event | None:
     elif run.is_interrupted:
         cause = "the user sent new input"
     elif guards.deadline(session) <= now and not run.recent[-1].validation:
-        cause = "the run was out of time"
+        cause = f"the run was out of time: its max_seconds is {session.agent.max_seconds:g}"
     else:
         return None
     for call in run.step:
         is_settled = call.result or call.cancelled or (call.approval and call.approval.answer)
-        if not is_settled and not (call.open_attempt and call.open_attempt.grant):
+        if not (is_settled or call.given_up or (call.open_attempt and call.open_attempt.grant)):
             cancel = pb.CancelRequested(run_id=run.id, call=call.number, cause=cause)
             return pb.Event(cancel_requested=cancel)
     return None

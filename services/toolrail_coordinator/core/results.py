@@ -6,6 +6,7 @@ from toolrail_coordinator.core.runs import OUTCOME_UNKNOWN, Attempt, Call
 
 DISPLACEMENTS_BEFORE_ISOLATION = 4
 MOST_FREE_RETRIES = 20
+HOOK_TRIES = 3
 
 # The call itself was not at fault, so these do not count against its retries.
 _BLAMELESS = frozenset({pb.ENDING_NOT_STARTED, pb.ENDING_DISPLACED, pb.ENDING_EVICTED})
@@ -25,10 +26,25 @@ _INTERRUPTED = frozenset(
 )
 
 
+def send(call: Call, token: bytes) -> pb.Event:
+    """Open the call's next attempt."""
+    if call.given_up:
+        return pb.Event(hook_sent=pb.HookSent(call=call.number, token=token))
+    return pb.Event(attempt_sent=pb.AttemptSent(call=call.number, token=token))
+
+
+def save(call: Call, token: bytes, value: str) -> pb.Event | None:
+    """A checkpoint, if it is news and comes from the tool's open attempt."""
+    attempt = call.open_attempt
+    if not attempt or attempt.token != token or call.given_up or call.checkpoint == value:
+        return None
+    return pb.Event(checkpoint_saved=pb.CheckpointSaved(call=call.number, value=value))
+
+
 def grant(call: Call, worker: str, nonce: bytes) -> pb.Event | None:
     """The go-ahead for a write's open attempt, unless it has had its one."""
     attempt = call.open_attempt
-    if attempt is None or attempt.grant or call.cancelled:
+    if attempt is None or attempt.grant or call.cancelled or call.given_up:
         return None
     granted = pb.AttemptGranted(call=call.number, worker=worker, nonce=nonce)
     return pb.Event(attempt_granted=granted)
@@ -36,6 +52,8 @@ def grant(call: Call, worker: str, nonce: bytes) -> pb.Event | None:
 
 def settle(call: Call, outcome: pb.Outcome) -> pb.Event:
     """End the call's open attempt with this outcome, or the call if it could not get one."""
+    if call.given_up:
+        return pb.Event(hook_ended=pb.HookEnded(call=call.number, outcome=outcome))
     if outcome.ending == pb.ENDING_RETURNED:
         if call.is_checking:
             return pb.Event(check_passed=pb.CheckPassed(call=call.number, outcome=outcome))
@@ -43,17 +61,23 @@ def settle(call: Call, outcome: pb.Outcome) -> pb.Event:
     attempt = call.open_attempt
     if attempt and _gets_another_attempt(call, attempt, outcome):
         return pb.Event(attempt_failed=pb.AttemptFailed(call=call.number, outcome=outcome))
+    if call.needs_hook and not _had_last_word(outcome):
+        return pb.Event(call_given_up=pb.CallGivenUp(call=call.number, outcome=outcome))
     return _fail(call, outcome, _failure(call, outcome))
 
 
 def without_running(call: Call) -> pb.Event | None:
     """The result of a call that has no open attempt and must not get one."""
+    if call.given_up:
+        return None if _hook_gets_an_attempt(call) else _after_hook(call, call.given_up)
     if call.made.HasField("refusal"):
         return _fail(call, None, call.made.refusal)
     if call.approval and not call.approval.approved:
         return _fail(call, None, pb.Failure(error="denied", message=_denial(call.approval)))
     if call.approval and call.tool.built_in == BUILT_IN_ASK_USER:
         return settle(call, pb.Outcome(ending=pb.ENDING_RETURNED, result=call.approval.answer))
+    if call.cancelled and call.needs_hook:
+        return pb.Event(call_given_up=pb.CallGivenUp(call=call.number))
     if call.cancelled:
         return _fail(call, None, _failure(call, pb.Outcome(ending=pb.ENDING_STOPPED)))
     if call.tool.built_in == BUILT_IN_FINISH:
@@ -63,14 +87,14 @@ def without_running(call: Call) -> pb.Event | None:
 
 def backoff_seconds(call: Call) -> float:
     """How long to wait before the call's next attempt."""
-    if not call.attempts or _ending(call.attempts[-1]) in _BLAMELESS:
+    if not call.tries or _ending(call.tries[-1]) in _BLAMELESS:
         return 0
     return min(0.1 * 3.0 ** min(_charged(call) - 1, 10), 10)
 
 
 def needs_isolation(call: Call) -> bool:
     """Whether the call is too often near a dying shared process to be given another."""
-    endings = [_ending(attempt) for attempt in call.attempts]
+    endings = [_ending(attempt) for attempt in call.tries]
     displaced = endings.count(pb.ENDING_DISPLACED)
     return pb.ENDING_EVICTED in endings or displaced >= DISPLACEMENTS_BEFORE_ISOLATION
 
@@ -110,8 +134,32 @@ def _gets_another_attempt(call: Call, attempt: Attempt, outcome: pb.Outcome) -> 
     return transient and _charged(call) < call.tool.retries
 
 
+def _hook_gets_an_attempt(call: Call) -> bool:
+    if not (call.hooks and (last := call.hooks[-1].outcome)):
+        return True
+    if last.ending in _BLAMELESS:
+        return len(call.hooks) - _charged(call) <= MOST_FREE_RETRIES
+    transient = last.ending in (pb.ENDING_CRASHED, pb.ENDING_LOST, pb.ENDING_UNAVAILABLE)
+    return (transient or last.transient) and _charged(call) < HOOK_TRIES
+
+
+def _after_hook(call: Call, given_up: pb.CallGivenUp) -> pb.Event:
+    """The failure that the call would have had anyway: stopping a job does not undo it."""
+    outcome = pb.Outcome(ending=pb.ENDING_STOPPED)
+    outcome.MergeFrom(given_up.outcome)
+    outcome.ClearField("progress")  # watchers have had it
+    failure = _failure(call, outcome)
+    if _ending(call.hooks[-1]) != pb.ENDING_RETURNED:
+        failure.message += " Work that it started elsewhere could not be stopped, and may go on."
+    return _fail(call, outcome if given_up.HasField("outcome") else None, failure)
+
+
+def _had_last_word(outcome: pb.Outcome) -> bool:
+    return outcome.ending in _CONCLUSIVE and not outcome.transient
+
+
 def _charged(call: Call) -> int:
-    return sum(bool(each.outcome) and _ending(each) not in _BLAMELESS for each in call.attempts)
+    return sum(bool(each.outcome) and _ending(each) not in _BLAMELESS for each in call.tries)
 
 
 def _ending(attempt: Attempt) -> pb.Ending.ValueType:
@@ -120,7 +168,7 @@ def _ending(attempt: Attempt) -> pb.Ending.ValueType:
 
 def _in_doubt(call: Call, outcome: pb.Outcome) -> list[pb.Outcome]:
     """The outcomes of a write's attempts that had a go-ahead, unless this one settles them all."""
-    if outcome.ending in _CONCLUSIVE and not outcome.transient:
+    if _had_last_word(outcome):
         return []
     return [attempt.outcome or outcome for attempt in reversed(call.attempts) if attempt.grant]
 

@@ -30,6 +30,8 @@ def is_firm(cancel: pb.CancelRequested | None) -> bool:
 class Attempt:
     token: bytes
     sent: Timestamp
+    number: int
+    """Of the event that sent it."""
     grant: pb.AttemptGranted | None = None
     outcome: pb.Outcome | None = None
     late_outcome: pb.Outcome | None = None
@@ -55,6 +57,11 @@ class Call:
     child: pb.AttemptSent | None = None
     report: pb.ChildReported | None = None
     """The latest from its child session."""
+    checkpoint: str = ""
+    given_up: pb.CallGivenUp | None = None
+    """From then until its result, only its hook runs."""
+    hooks: tuple[Attempt, ...] = ()
+    """The attempts at its hook."""
 
     @property
     def number(self) -> int:
@@ -70,8 +77,33 @@ class Call:
         return self.tool.effect == EFFECT_WRITE and not self.is_checking
 
     @property
+    def needs_grant(self) -> bool:
+        """A hook needs none, since it may run again."""
+        return self.is_write and not self.given_up
+
+    @property
+    def must_stop(self) -> bool:
+        """No cancel stops a hook."""
+        return bool(self.cancelled and not self.given_up)
+
+    @property
+    def needs_hook(self) -> bool:
+        """Whether its hook would run if it were given up now."""
+        return bool(self.checkpoint and self.tool.hook_seconds)
+
+    @property
+    def timeout_seconds(self) -> float:
+        return self.tool.hook_seconds if self.given_up else self.tool.timeout_seconds
+
+    @property
+    def tries(self) -> Sequence[Attempt]:
+        """The attempts at whichever it has come to: its check, its tool or its hook."""
+        return self.hooks if self.given_up else self.attempts
+
+    @property
     def open_attempt(self) -> Attempt | None:
-        return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+        tries = self.tries
+        return tries[-1] if tries and tries[-1].outcome is None else None
 
     @property
     def is_pending(self) -> bool:

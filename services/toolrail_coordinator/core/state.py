@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_READ_RESULT, Agent, Tool
+from toolrail.v1.file_pb2 import FileInfo
 from toolrail_coordinator.core.messages import Replied, Result, Said
 from toolrail_coordinator.core.prompt import Measured, Prompt
 from toolrail_coordinator.core.runs import (
@@ -52,6 +53,8 @@ class Session:
     unknown_elsewhere: set[bytes] = field(default_factory=set)
     """The identities of such writes in its parent, its children or what it was forked from."""
     children: dict[str, Call] = field(default_factory=dict)
+    files: dict[str, FileInfo] = field(default_factory=dict)
+    """By id, those in its results and from its parent. Its calls can reach no others."""
     untold: list[Call] = field(default_factory=list)
     """Resolved calls that the model has yet to hear of."""
     last_asked: int = 0
@@ -120,6 +123,7 @@ class Session:
     def _on_run_started(self, started: pb.RunStarted, event: pb.Event) -> None:
         self.runs.append(Run(started, event.time, len(self.calls), self.pinned))
         self.unknown_elsewhere.update(started.parent.unknown_writes)
+        self.files.update({each.id: each for each in started.parent.files})
         self._take_input(started)
 
     def _on_agent_pinned(self, pinned: pb.AgentPinned, _: pb.Event) -> None:
@@ -241,7 +245,7 @@ class Session:
 
     def _on_attempt_sent(self, sent: pb.AttemptSent, event: pb.Event) -> None:
         call = self._call(sent.call)
-        call.attempts.append(Attempt(sent.token, event.time))
+        call.attempts.append(Attempt(sent.token, event.time, event.number))
         if sent.child:
             call.child, self.children[sent.child] = sent, call
 
@@ -259,11 +263,31 @@ class Session:
         call.checks = tuple(each.outcome or passed.outcome for each in call.attempts)
         call.attempts = []
 
+    def _on_checkpoint_saved(self, saved: pb.CheckpointSaved, _: pb.Event) -> None:
+        self._call(saved.call).checkpoint = saved.value
+
+    def _on_call_given_up(self, given_up: pb.CallGivenUp, _: pb.Event) -> None:
+        call = self._call(given_up.call)
+        if attempt := call.open_attempt:
+            attempt.outcome = given_up.outcome
+        call.given_up = given_up
+
+    def _on_hook_sent(self, sent: pb.HookSent, event: pb.Event) -> None:
+        self._call(sent.call).hooks += (Attempt(sent.token, event.time, event.number),)
+
+    def _on_hook_ended(self, ended: pb.HookEnded, event: pb.Event) -> None:
+        call = self._call(ended.call)
+        if not call.open_attempt:  # it could not even be sent
+            call.hooks += (Attempt(b"", event.time, event.number),)
+        call.hooks[-1].outcome = ended.outcome
+
     def _on_call_ended(self, result: pb.CallEnded, _: pb.Event) -> None:
         call, run = self._call(result.call), self.run
         call.result = result
         if attempt := call.open_attempt:
             attempt.outcome = result.outcome
+        for file in result.outcome.files:
+            self.files[file.id] = file
         if result.failure.error == OUTCOME_UNKNOWN:
             self.unknown_writes.append(call)
         if all(each.result for each in run.step):

@@ -16,7 +16,7 @@ from typing import Any
 from toolrail.payloads import storable
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
-from toolrail_coordinator.core import references
+from toolrail_coordinator.core import files, references
 from toolrail_coordinator.core.decoding.arguments import read_arguments
 from toolrail_coordinator.core.decoding.fragments import told_apart
 from toolrail_coordinator.core.decoding.quoting import split_thinking
@@ -180,8 +180,8 @@ def _fit(session: Session, call: pb.Call, tool: Tool, arguments: dict[str, Any])
         _refuse(call, "invalid_arguments", f"{error} {_CALL_AGAIN}")
         return []
     fit = compile_schema(tool.parameters).fit(arguments | values if values else arguments)
-    if fit.faults:
-        _refuse(call, "invalid_arguments", f"{fit.faults} {_CALL_AGAIN}")
+    if faults := files.faults(session, tool, fit.value, fit.faults):
+        _refuse(call, "invalid_arguments", f"{faults} {_CALL_AGAIN}")
         return []
     if fit.repairs:
         call.arguments = write(fit.value | {name: arguments[name] for name in values})

@@ -39,6 +39,8 @@ def call_view(session: Session, call: Call) -> CallView:
         call=call.made,
         attempts=attempts,
         checks=call.checks,
+        checkpoint=call.checkpoint,
+        hooks=[each.outcome or Outcome() for each in call.hooks],
         ended=result is not None,
         failure=result.failure if result and result.HasField("failure") else None,
         pending=call.approval_request.reason if call.approval_request and call.is_pending else None,

@@ -82,10 +82,18 @@ class Dispatcher:
         flight.ask, flight.go_ahead, flight.may_have_started = None, go_ahead, True
         self._orders_for(flight.worker).go.append(go_ahead)
 
+    def acknowledge(self, flight: Flight, checkpoint: wire.Checkpoint) -> None:
+        """The checkpoint is committed."""
+        if flight.checkpoint is checkpoint:
+            flight.checkpoint = None
+        self._orders_for(flight.worker).saved.add(token=flight.token, serial=checkpoint.serial)
+
     def stop(self, flight: Flight) -> None:
         flight.is_stopping = True
         if flight.worker:
             self._orders_for(flight.worker).stop.append(flight.token)
+        elif flight.is_adopted and flight.tool.hook_seconds:
+            return  # its worker may yet answer, with the checkpoint that the hook needs
         elif not flight.outcome:  # a worker that turns up with it later is told to forget it
             flight.give_up(pb.ENDING_STOPPED, "it was cancelled")
 
@@ -151,6 +159,7 @@ class Dispatcher:
             self._orders_for(worker).forget.append(news.token)
             return
         flight.silent_beats, flight.is_adopted = 0, False
+        flight.note(news)
         if news.HasField("outcome"):
             flight.end(news.outcome)
         elif news.ticket or news.phase == wire.PHASE_STAGING:
@@ -224,7 +233,7 @@ class Dispatcher:
             self._claim(flight)
         if flight.may_have_started:
             flight.running_beats += 1
-            overdue = flight.running_beats * BEAT_SECONDS - flight.tool.timeout_seconds
+            overdue = flight.running_beats * BEAT_SECONDS - flight.attempt.timeout_seconds
             if flight.silent_beats > SILENT_BEATS or overdue > 60:
                 flight.give_up(pb.ENDING_LOST, "its worker stopped answering")
             return
@@ -235,6 +244,7 @@ class Dispatcher:
         elif not flight.is_queued and flight.silent_beats > patience:
             flight.worker, flight.nonce, flight.ask = "", b"", None
             if flight.is_stopping:
+                flight.is_adopted = False
                 self.stop(flight)
             else:
                 self._enqueue(flight)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from toolrail.transport import LARGE_BYTES
 from toolrail.v1.catalog_pb2 import Tool
-from toolrail.v1.event_pb2 import Ending, Outcome
-from toolrail.v1.transport_pb2 import Attempt, GoAhead
+from toolrail.v1.event_pb2 import CallProgress, Ending, Outcome
+from toolrail.v1.transport_pb2 import Attempt, Checkpoint, GoAhead, Progress
 
 
 @dataclass(slots=True, eq=False)
@@ -33,6 +33,10 @@ class Flight:
     may_have_started: bool = False
     is_staging_outcome: bool = False
     is_stopping: bool = False
+    progress: CallProgress | None = None
+    checkpoint: Checkpoint | None = None
+    """The latest that its worker has reported, until that is acknowledged."""
+    checkpoint_serial: int = 0
     outcome: Outcome | None = None
     is_closed: bool = False
 
@@ -60,9 +64,19 @@ class Flight:
     def was_never_taken(self) -> bool:
         return self.is_closed and not self.worker
 
+    def note(self, news: Progress) -> None:
+        """Take in what the tool has said. A report may be a repeat, or older than the last."""
+        if news.HasField("call_progress") and news.call_progress != self.progress:
+            self.progress = news.call_progress
+            self.changed.set()
+        if news.HasField("checkpoint") and news.checkpoint.serial >= self.checkpoint_serial:
+            self.checkpoint, self.checkpoint_serial = news.checkpoint, news.checkpoint.serial
+            self.may_have_started = True
+            self.changed.set()
+
     def end(self, outcome: Outcome) -> None:
         self.outcome, self.is_queued = outcome, False
         self.changed.set()
 
     def give_up(self, ending: Ending.ValueType, cause: str) -> None:
-        self.end(Outcome(ending=ending, cause=cause, worker=self.worker))
+        self.end(Outcome(ending=ending, cause=cause, worker=self.worker, progress=self.progress))

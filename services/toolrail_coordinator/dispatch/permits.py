@@ -3,6 +3,7 @@
 import time
 
 from toolrail.transport import KILL_SECONDS, START_WINDOW_SECONDS
+from toolrail.v1.event_pb2 import ENDING_LOST
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.store.locks import Locks
 from toolrail_coordinator.store.rates import Rates
@@ -29,6 +30,11 @@ class Permit:
         self._keys = {f"key {key}": 1 for key in call.made.keys} if call.is_write else {}
         if call.tool.concurrency:
             self._keys[f"tool {call.tool.name}"] = call.tool.concurrency
+        self._seconds = call.timeout_seconds + LOCK_MARGIN_SECONDS
+        self._needs_turn = bool(call.tool.rate and not call.given_up)
+        # Attempts that share a checkpoint are one piece of work, which must not wait for itself.
+        earlier = (*call.attempts, *call.hooks) if call.checkpoint else ()
+        self._endings = {each.token: each.outcome.ending for each in earlier if each.outcome}
         self._locked_at = self._turn_at = 0.0
         self.waiting_for = ""
 
@@ -43,10 +49,11 @@ class Permit:
                     self._tenant,
                     self._token,
                     self._keys,
-                    tool.timeout_seconds + LOCK_MARGIN_SECONDS,
+                    self._seconds,
                     renewing=again or bool(self._locked_at),
+                    heir_to=list(self._endings),
                 )
-            elif tool.rate and now - self._turn_at > _TURN_FRESH_SECONDS:
+            elif self._needs_turn and now - self._turn_at > _TURN_FRESH_SECONDS:
                 self.waiting_for = "other calls used up its rate limit"
                 await self._rates.wait(self._tenant, tool, has_queued=again or bool(self._turn_at))
                 self._turn_at = time.monotonic()
@@ -56,3 +63,9 @@ class Permit:
     def release(self) -> None:
         if self._keys:
             self._locks.release(self._token)
+
+    def release_earlier(self) -> None:
+        """What the call's earlier attempts kept for this one. A lost one may still be running."""
+        for token, ending in self._endings.items():
+            if self._keys and ending != ENDING_LOST:
+                self._locks.release(token)

@@ -40,8 +40,8 @@ class Metrics:
         match event.WhichOneof("kind"):
             case "model_replied" | "model_failed" if session.run.request:
                 self._count_request(tenant, session.run.request, event)
-            case "attempt_failed":
-                failed = event.attempt_failed
+            case "attempt_failed" | "call_given_up" as kind:
+                failed = getattr(event, kind)
                 self._count_attempt(tenant, session.calls[failed.call - 1], failed.outcome)
             case "call_ended":
                 ended = event.call_ended

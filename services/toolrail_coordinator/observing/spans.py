@@ -62,6 +62,10 @@ def emit_ended(session: Session, event: pb.Event) -> None:
         case "attempt_failed":
             failed = event.attempt_failed
             _emit_attempt(root, run, session.calls[failed.call - 1], failed.outcome, "retried", now)
+        case "call_given_up" | "hook_ended" as kind:
+            over = getattr(event, kind)
+            error = "" if over.outcome.ending == pb.ENDING_RETURNED else "given_up"
+            _emit_attempt(root, run, session.calls[over.call - 1], over.outcome, error, now)
         case "check_passed":
             passed = event.check_passed
             _emit_attempt(root, run, session.calls[passed.call - 1], passed.outcome, "", now)
@@ -135,10 +139,11 @@ def _emit_attempt(
     """A call that ends with no attempt open gets a span with no length, so that it is seen."""
     attempt, step = call.open_attempt, _step(root, run)
     place = step.child(attempt.token if attempt else call.number)
-    started = outcome.start_time.ToNanoseconds() or now
+    started = (attempt and outcome.start_time.ToNanoseconds()) or now
     sent = min(attempt.sent.ToNanoseconds(), started) if attempt else now
     attributes = {"gen_ai.tool.name": call.tool.name, "toolrail.call": call.number}
-    name = f"{'check' if attempt and call.is_checking else 'attempt'} {call.tool.name}".rstrip()
+    phase = "check" if call.is_checking else "on_cancel" if call.given_up else "attempt"
+    name = f"{phase if attempt else 'attempt'} {call.tool.name}".rstrip()
     emit(name, place, step, (sent, now), attributes, kind="PRODUCER", error=error)
     if attempt and not call.child:
         emit("queue wait", place.child("queue wait"), place, (sent, started), attributes)

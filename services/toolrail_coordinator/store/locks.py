@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -21,6 +21,7 @@ _QUEUED_PER_KEY = 4
 
 _TAKE = text("""
     SELECT take_locks(:me, :released, :tenants, :keys, :tokens, :capacities, :spans)""")
+_INHERIT = text("SELECT inherit_locks(:me, :token, :earlier, :seconds)")
 
 
 @dataclass(slots=True)
@@ -29,6 +30,7 @@ class _Wish:
     capacities: Mapping[bytes, int]
     seconds: float
     renewing: bool
+    heir_to: Sequence[bytes]
     taken: asyncio.Future[float]
     has_ticket: bool = False
     """Others may queue behind its rows, so it is asked for until it is taken."""
@@ -45,15 +47,26 @@ class Locks:
         self._due = asyncio.Event()
 
     async def take(
-        self, tenant: str, token: bytes, keys: Mapping[str, int], seconds: float, renewing: bool
+        self,
+        tenant: str,
+        token: bytes,
+        keys: Mapping[str, int],
+        seconds: float,
+        renewing: bool,
+        heir_to: Sequence[bytes] = (),
     ) -> float:
-        """Hold one place on each key, for `seconds` from the monotonic time returned, or longer."""
+        """Hold one place on each key, for `seconds` from the monotonic time returned, or longer.
+
+        It shares, with no wait, whatever the attempts in `heir_to` still hold.
+        """
         capacities = {
             hashlib.sha256(f"{tenant} {key}".encode()).digest(): places
             for key, places in keys.items()
         }
         taken = asyncio.get_running_loop().create_future()
-        wish = self._wishes[token] = _Wish(tenant, capacities, seconds, renewing, taken)
+        wish = self._wishes[token] = _Wish(
+            tenant, capacities, seconds, renewing or bool(heir_to), heir_to, taken
+        )
         self._due.set()
         try:
             return await wish.taken
@@ -99,6 +112,12 @@ class Locks:
         return front
 
     async def _ask(self, released: list[bytes], wishes: Mapping[bytes, _Wish]) -> set[bytes]:
+        for token, wish in wishes.items():
+            if wish.heir_to:
+                await self._database.execute(
+                    _INHERIT, me=self._me, token=token, earlier=wish.heir_to, seconds=wish.seconds
+                )
+                wish.heir_to = ()
         tickets: list[tuple[Any, ...]] = [
             (wish.tenant, key, token, places, wish.seconds)
             for token, wish in wishes.items()

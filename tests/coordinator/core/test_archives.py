@@ -144,7 +144,7 @@ def read_native(data):
     [
         (lambda data: data[: data.rindex(b"\n{")], "ends after"),
         (lambda data: data.replace(b"Here.", b"There."), "has been altered"),
-        (lambda data: data.replace(b'"toolrail":1', b'"toolrail":2'), "Upgrade"),
+        (lambda data: data.replace(b'"toolrail":1', b'"toolrail":99'), "Upgrade"),
         (lambda data: data.replace(b'"imported"', b'"exported"'), "is not an event"),
         (lambda data: data.replace(b'"1970-', b'"9999-'), "out of range"),
     ],

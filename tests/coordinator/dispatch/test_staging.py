@@ -202,7 +202,7 @@ def report(**news):
 
 async def test_a_worker_that_is_staging_is_given_time_but_not_for_ever(staging):
     dispatcher = dispatcher_on(staging)
-    flight = Flight("d", Tool(timeout_seconds=1), wire.Attempt(token=b"t"), is_gated=False)
+    flight = Flight("d", Tool(), wire.Attempt(token=b"t", timeout_seconds=1), is_gated=False)
     dispatcher.send(flight)
     flight.may_have_started, flight.running_beats, beats = True, 100, 0
     while not flight.outcome and beats < 1000:
@@ -210,6 +210,18 @@ async def test_a_worker_that_is_staging_is_given_time_but_not_for_ever(staging):
         dispatcher._beat(flight)
         beats += 1
     assert (flight.outcome.ending, round(beats * BEAT_SECONDS)) == (pb.ENDING_LOST, 62)
+
+
+async def test_a_call_whose_worker_keeps_reporting_is_not_lost_in_a_day_of_beats(staging):
+    dispatcher, day = dispatcher_on(staging), 86_400
+    flight = Flight("d", Tool(), wire.Attempt(token=b"t", timeout_seconds=day), is_gated=False)
+    dispatcher.send(flight)
+    running = report(phase=wire.PHASE_RUNNING)
+    for _ in range(int(day / BEAT_SECONDS)):
+        dispatcher.receive(running, print)
+        flight.silent_beats += 1
+        dispatcher._beat(flight)
+    assert flight.outcome is None
 
 
 async def test_a_lost_workers_large_outcome_arrives_whole(staging):

@@ -10,6 +10,8 @@ from pydantic import ValidationError
 from toolrail.checks import Approval
 from toolrail.context import Context
 from toolrail.errors import ToolError
+from toolrail.files import File, excess, with_files
+from toolrail.hosts import Host, LocalHost
 from toolrail.memory import OVERFILLED, overfills
 from toolrail.payloads import is_storable, storable, to_json
 from toolrail.signatures import describe_faults
@@ -28,20 +30,26 @@ class ExitError(Exception):
 
 
 class Execution:
-    def __init__(self, job: Job, app: App, resources: Resources) -> None:
+    def __init__(self, job: Job, app: App, resources: Resources, host: Host | None = None) -> None:
         self._job = job
+        self._host = host or LocalHost()
         self._tool = tool = app.tools[job.tool]
         self._output = app.outputs.get(job.tool)
         self._started = time.time_ns()
         self._context = None
-        if tool.context_parameter or job.attempt.is_check:
+        if tool.context_parameter or job.attempt.is_check or job.attempt.is_hook:
             deadline = time.time() + job.deadline - time.monotonic()
-            self._context = Context(tool.name, job.attempt, deadline, resources)
+            self._context = Context(tool.name, job.attempt, deadline, resources, self._host)
 
     def call(self) -> Any:
-        """What the tool's function or its check returns, which may have to be awaited."""
+        """What the tool's function, check or hook returns, which may have to be awaited."""
+        attempt = self._job.attempt
+        if attempt.is_hook:
+            assert self._tool.hook and self._context
+            return self._tool.hook(self._context)
+        files = {e.id: File(self._host.read_file(e), e.media_type, e.name) for e in attempt.files}
         try:
-            arguments = self._tool.parse(self._job.attempt.arguments)
+            arguments = with_files(files, self._tool.parse, attempt.arguments)
         except ValidationError as error:
             message = f"{describe_faults(error)} Correct the arguments and call again."
             raise ToolError("invalid_arguments", message) from error
@@ -55,8 +63,11 @@ class Execution:
     def returned(self, value: object) -> Finished:
         if self._job.attempt.is_check:
             return self._checked(value)
+        if self._job.attempt.is_hook:
+            return self.ended(pb.Outcome(ending=pb.ENDING_RETURNED))
+        files: dict[str, File] = {}
         try:
-            result = value if isinstance(value, str) else to_json(value)
+            result = value if isinstance(value, str) else with_files(files, to_json, value)
             memory = self._context.memory.writes() if self._context else {}
         except Exception as error:
             return self._invalid("it has no JSON form", _traceback(error))
@@ -70,6 +81,11 @@ class Execution:
             return self._invalid(OVERFILLED, result)
         outcome = pb.Outcome(ending=pb.ENDING_RETURNED, result=result, memory=memory)
         outcome.is_json = not isinstance(value, str)
+        if files:
+            outcome.files.extend(each.info for each in files.values())
+            if too_much := excess(outcome.files):
+                return self._invalid(f"it holds {too_much}", result)
+            self._host.keep_files(files.values())
         return self.ended(outcome)
 
     def raised(self, error: BaseException) -> Finished:
@@ -95,6 +111,8 @@ class Execution:
 
     def ended(self, outcome: pb.Outcome) -> Finished:
         set_times(outcome, self._started)
+        if self._context and self._context.last_progress:
+            outcome.progress.CopyFrom(self._context.last_progress)
         return Finished(token=self._job.attempt.token, outcome=outcome)
 
     def _checked(self, verdict: object) -> Finished:

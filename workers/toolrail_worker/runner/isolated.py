@@ -16,6 +16,7 @@ from toolrail_worker.frames import frame, read_frame
 from toolrail_worker.runner import kernel
 from toolrail_worker.runner.app import App
 from toolrail_worker.runner.execution import Execution
+from toolrail_worker.runner.hosts import IsolatedHost
 from toolrail_worker.runner.leftovers import Leftovers
 from toolrail_worker.runner.resources import Resources
 from toolrail_worker.runner.tracing import within_trace_of
@@ -31,10 +32,12 @@ def serve(
             _arm(job)
             tool = app.tools[job.tool]
             leftovers.begin_call()
+            host = IsolatedHost(job, link, stream)
             with within_trace_of(job.attempt):
-                finished = _run(Execution(job, app, resources), loop)
+                finished = _run(Execution(job, app, resources, host), loop)
             if os.getpid() != pid:  # the tool forked, and its child came back here
                 os._exit(0)
+            host.close()
             ending = finished.outcome.ending
             # When one part of a `gather` raises, the others would go on after the key is released.
             is_failed_write = ending != pb.ENDING_RETURNED and tool.spec.effect == EFFECT_WRITE

@@ -33,7 +33,9 @@ _DYNAMIC = frozenset({"__import__", "eval", "exec", "import_module"})
 
 def needs_of(tools: Collection[Tool[..., Any]]) -> dict[str, Needs]:
     """By the tool's name. Give all of an app's tools: what none of them uses may be for all."""
-    silent = [t for t in tools if t.resources is None and (t.context_parameter or t.check)]
+    silent = [
+        t for t in tools if t.resources is None and (t.context_parameter or t.check or t.hook)
+    ]
     graph = _Graph(silent if defined else [])
     users = {resource: graph.reaching(resource) for resource in defined}
     for tool in tools:

@@ -19,6 +19,7 @@ from toolrail_worker.frames import await_frame, frame
 from toolrail_worker.runner import kernel
 from toolrail_worker.runner.app import App
 from toolrail_worker.runner.execution import Execution
+from toolrail_worker.runner.hosts import SharedHost
 from toolrail_worker.runner.resources import Resources
 from toolrail_worker.runner.tracing import within_trace_of
 from toolrail_worker.runner.watchful_loop import Scope, WatchfulLoop, current_scope
@@ -33,6 +34,7 @@ _FAIR_STALL = 0.1
 class _Call:
     job: Job
     scope: Scope
+    host: SharedHost
     execution: Execution
     task: asyncio.Task[None]
     timer: asyncio.TimerHandle
@@ -59,6 +61,9 @@ class _Runner:
             message = ToRunner.FromString(body)
             for job in message.start:
                 self._start(job)
+            for saved in message.saved:
+                if call := self._calls.get(saved.token):
+                    call.host.on_saved(saved.serial)
             for token in message.stop:
                 if call := self._calls.get(token):
                     self._cancel(call, outcomes.stopped())
@@ -73,8 +78,9 @@ class _Runner:
             task = loop.create_task(self._run(token))
         current_scope.reset(outside)
         timer = loop.call_at(job.deadline, self._time_out, token)
-        execution = Execution(job, self._app, self._resources)
-        self._calls[token] = _Call(job, scope, execution, task, timer, loop.stalled)
+        host = SharedHost(job, scope, self._writer, loop)
+        execution = Execution(job, self._app, self._resources, host)
+        self._calls[token] = _Call(job, scope, host, execution, task, timer, loop.stalled)
 
     async def _run(self, token: bytes) -> None:
         call = self._calls[token]
@@ -112,6 +118,7 @@ class _Runner:
 
     def _wind_down(self, call: _Call, outcome: Outcome) -> None:
         call.is_ending = True
+        call.host.close()
         call.timer.cancel()
         call.scope.kill_at = time.monotonic() + GRACE_SECONDS
         self._loop.call_later(0.001, self._check, call, outcome, 1)
@@ -133,6 +140,7 @@ class _Runner:
 
     def _finish(self, call: _Call, finished: Finished) -> None:
         del self._calls[finished.token]
+        call.host.close()
         call.timer.cancel()
         call.scope.kill_at = math.inf
         if not self._finished:

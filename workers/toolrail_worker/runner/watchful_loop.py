@@ -40,6 +40,8 @@ class Scope:
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     stalled: float = 0
     """Seconds for which it has blocked the loop."""
+    saving: asyncio.Future[None] | None = None
+    """Its latest checkpoint. None of its tasks resumes until that is committed, awaited or not."""
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("current_scope", default=None)
@@ -169,6 +171,8 @@ class _Stepped(Coroutine[Any, Any, Any]):
         self._loop, self._scope, self._coroutine = loop, scope, coroutine
 
     def send(self, value: Any) -> Any:
+        if (saving := self._scope.saving) and not saving.done():
+            return next(asyncio.shield(saving).__await__())  # a task only ever sends None
         return self._loop.step(self._scope, self._coroutine.send, value)
 
     def throw(self, *error: Any) -> Any:

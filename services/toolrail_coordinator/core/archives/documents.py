@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolrail.v1.event_pb2 import Event
@@ -31,6 +31,8 @@ class Document:
 class SessionLog:
     id: str
     events: list[Event]
+    contents: dict[str, bytes] = field(default_factory=dict)
+    """The bytes of files that travel with it, by their SHA-256."""
 
 
 def documents(data: bytes) -> Iterator[Document]:
