@@ -23,7 +23,7 @@ def run_once(
     plan: Plan, agent: str | None, input: str, *, as_json: bool, **options: Unpack[StartOptions]
 ) -> bool:
     """Whether the run completed."""
-    agent = _choose_agent(inspect_app(plan.app), agent)
+    agent = _choose_agent([inspect_app(each) for each in plan.apps], agent)
     if err.is_terminal:
         err.print("Starting Postgres, Redis, the model, a coordinator and a worker…", style="dim")
     with start_servers(plan) as servers:
@@ -57,7 +57,7 @@ async def _run(
             out.print(
                 "\nThe run waits for a person. Start the stack, and then decide:", style="dim"
             )
-            out.print(f"  {command_line('dev', plan.app, '--data-dir', str(data.path))}")
+            out.print(f"  {command_line('dev', *plan.apps, '--data-dir', str(data.path))}")
             out.print(f"  {command_line('calls', 'pending', '--data-dir', str(data.path))}")
         out.print("\nReplay it from the log, with no model and no worker:", style="dim")
         out.print(f"  {command_line('replay', session.id, '--data-dir', str(data.path))}")
@@ -84,11 +84,12 @@ async def _until_resumed(client: AsyncClient, session_id: str, after: int) -> No
         await anext(events)
 
 
-def _choose_agent(app: App, name: str | None) -> str:
-    names = [agent.name for agent in app.agents]
+def _choose_agent(apps: list[App], name: str | None) -> str:
+    names = [agent.name for app in apps for agent in app.agents]
     if name in names or (name is None and len(names) == 1):
         return name or names[0]
+    subject = f"{' and '.join(app.name for app in apps)} {'have' if apps[1:] else 'has'}"
     if not names:
-        raise SetupError(f"{app.name} has no agent. Define one at its top level.")
-    problem = f"has no agent named {name!r}" if name else "has several agents"
-    raise SetupError(f"{app.name} {problem}. Choose with --agent: {', '.join(names)}.")
+        raise SetupError(f"{subject} no agent. Define one at the top level.")
+    problem = f"no agent named {name!r}" if name else "several agents"
+    raise SetupError(f"{subject} {problem}. Choose with --agent: {', '.join(names)}.")

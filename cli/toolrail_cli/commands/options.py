@@ -17,6 +17,9 @@ def setting(name: str, description: str, **details: Any) -> Any:
 
 
 App = Annotated[str, typer.Argument(help="The app: a Python file, or a module's name.")]
+Apps = Annotated[
+    list[str], typer.Argument(metavar="APP...", help="Each app: a Python file, or a module's name.")
+]
 SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int, typer.Option(min=1, help="Show at most this many.")]

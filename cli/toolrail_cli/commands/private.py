@@ -32,7 +32,7 @@ def demo(
     orders = (data_dir or options.DEFAULT_DATA_DIR).expanduser().absolute() / "orders.sqlite3"
     os.environ.setdefault("ORDERS_DATABASE", str(orders))
     run(
-        _DEMO_APP,
+        [_DEMO_APP],
         input,
         session=session,
         user=_DEMO_USER,
@@ -47,9 +47,9 @@ def demo(
 
 
 def run(
-    app: options.App,
+    apps: options.Apps,
     input: Annotated[str, typer.Argument(help="The user's message.")],
-    agent: Annotated[str | None, typer.Option(help="Which agent, if the app has several.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Which agent, if there are several.")] = None,
     session: Session = None,
     user: Annotated[str | None, typer.Option(help="Whom the session is for.")] = None,
     memory: Annotated[
@@ -69,15 +69,18 @@ def run(
     from toolrail_cli.stack.whole import Plan
 
     folder = data_dir or options.DEFAULT_DATA_DIR
-    plan = Plan(app, folder, database_url, redis_url, model_url, model, gguf)
+    plan = Plan(apps, folder, database_url, redis_url, model_url, model, gguf)
     seed = None if memory is None else _read_seed(memory)
     if not run_once(plan, agent, input, session_id=session, user=user, memory=seed, as_json=json):
         raise typer.Exit(1)
 
 
 def dev(
-    app: options.App,
+    apps: options.Apps,
     port: options.Port = 50051,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Swap an app's worker whenever its code is saved.")
+    ] = False,
     console_port: Annotated[
         int,
         options.setting("console-port", "The console's port; 0 for a free one.", min=0, max=65535),
@@ -91,14 +94,14 @@ def dev(
     gguf: options.Gguf = None,
     drain_seconds: options.DrainSeconds = 30,
 ) -> None:
-    """Serve an app on a private stack until stopped."""
+    """Serve apps on a private stack until stopped."""
     require_extra("stack", suggest="stack" if model_url else "local")
     from toolrail_cli.stack.dev import serve_dev
     from toolrail_cli.stack.whole import Plan
 
     folder = data_dir or options.DEFAULT_DATA_DIR
-    plan = Plan(app, folder, database_url, redis_url, model_url, model, gguf)
-    serve_dev(plan, port, console_port, trace_url, drain_seconds)
+    plan = Plan(apps, folder, database_url, redis_url, model_url, model, gguf)
+    serve_dev(plan, port, console_port, trace_url, drain_seconds, reload=reload)
 
 
 def _read_seed(text: str) -> dict[str, Any]:

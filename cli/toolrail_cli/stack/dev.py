@@ -6,39 +6,51 @@ import signal
 import socket
 import sys
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 
 from toolrail.lifetime import listen
-from toolrail.v1.catalog_pb2 import App
 from toolrail_cli.inspecting import inspect_app
 from toolrail_cli.stack.children import Child, child
+from toolrail_cli.stack.reloading import Reloader
 from toolrail_cli.stack.whole import Plan, Servers, start_servers, start_services
+from toolrail_cli.stack.workers import Keeper
 from toolrail_cli.startup import run_service
 from toolrail_cli.terminal import out
 from toolrail_coordinator.coordinator import serve_until_stopped
+from toolrail_coordinator.settings import DEFAULT_TENANT
+from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_gateway.settings import check_trace_url
 
 _HOST = "127.0.0.1"
 
 
 def serve_dev(
-    plan: Plan, port: int, console_port: int, trace_url: str | None, drain_seconds: float
+    plan: Plan,
+    port: int,
+    console_port: int,
+    trace_url: str | None,
+    drain_seconds: float,
+    *,
+    reload: bool,
 ) -> None:
     check_trace_url(trace_url)
     with ExitStack() as stack:
         with listen(_HOST, port):  # held for a moment, so that the console cannot take it
             console = stack.enter_context(listen(_HOST, console_port, "--console-port"))
-        app = inspect_app(plan.app)
+        for app in () if reload else plan.apps:  # before the servers, which may take minutes
+            inspect_app(app)
         servers = stack.enter_context(start_servers(plan))
 
-        def on_ready() -> None:
+        def on_ready(catalogs: Catalogs) -> None:
             # The gateway starts last, and a browser that comes sooner waits in the socket's queue.
             with console:
                 stack.enter_context(_gateway(servers, console, trace_url))
-                _greet(app, servers, port, console.getsockname()[1])
+                _greet(catalogs, servers, port, console.getsockname()[1])
 
         async def serve() -> None:
-            async with start_services(plan, servers) as coordinator:
-                await serve_until_stopped(coordinator, f"{_HOST}:{port}", drain_seconds, on_ready)
+            async with start_services(plan, servers, Reloader if reload else Keeper) as coordinator:
+                ready = partial(on_ready, coordinator.catalogs)
+                await serve_until_stopped(coordinator, f"{_HOST}:{port}", drain_seconds, ready)
 
         run_service(serve(), for_a_person=True)
 
@@ -66,8 +78,9 @@ def _gateway(
     )
 
 
-def _greet(app: App, servers: Servers, port: int, console_port: int) -> None:
-    agents = ", ".join(agent.name for agent in app.agents) or "no agents"
+def _greet(catalogs: Catalogs, servers: Servers, port: int, console_port: int) -> None:
+    current = catalogs.of(DEFAULT_TENANT).agents()
+    agents = ", ".join(agent.name for agent, version in current if version.workers) or "no agents"
     out.print(f"Serving {agents} on {_HOST}:{port}. Ctrl-C stops it.", style="bold")
     out.print(f"  export TOOLRAIL_ADDRESS={_HOST}:{port}")
     if not os.getenv("TOOLRAIL_API_KEY"):

@@ -1,31 +1,29 @@
-"""The whole private stack: its servers, a coordinator in this process, and a worker."""
+"""The whole private stack: its servers, a coordinator in this process, and each app's worker."""
 
 import asyncio
 import os
-import signal
-import sys
-from collections.abc import AsyncIterator, Iterator
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-import typer
-
 from toolrail.connection import checked_key
 from toolrail.errors import SetupError
 from toolrail.lifetime import background
 from toolrail.transport import Mailbox
-from toolrail_cli.stack.children import Child, child
+from toolrail_cli.stack.children import Child
 from toolrail_cli.stack.data_dir import DataDir
 from toolrail_cli.stack.local_model import local_model
 from toolrail_cli.stack.postgres import postgres
 from toolrail_cli.stack.redis import redis
+from toolrail_cli.stack.workers import Keeper
 from toolrail_coordinator.api.server import serve
 from toolrail_coordinator.coordinator import Coordinator, open_coordinator
 from toolrail_coordinator.settings import DEFAULT_TENANT, ModelSettings, Settings, named_models
 from toolrail_coordinator.store import schema
-from toolrail_worker.publisher import id_prefix
+from toolrail_worker.runner.sources import app_name
 
 _LOCAL_STALL_SECONDS = 900  # a CPU reads a long prompt slowly, and one request at a time
 
@@ -34,13 +32,21 @@ _LOCAL_STALL_SECONDS = 900  # a CPU reads a long prompt slowly, and one request 
 class Plan:
     """What the user asked for. A server with no URL is started privately."""
 
-    app: str
+    apps: Sequence[str]
     data_dir: Path
     database_url: str | None
     redis_url: str | None
     model_url: str | None
     model: str | None
     gguf: Path | None
+
+    def __post_init__(self) -> None:
+        for name, count in Counter(map(app_name, self.apps)).items():
+            if count > 1:
+                raise SetupError(
+                    f"{count} apps are named {name!r}, so they would be taken for versions of one. "
+                    "Give each file or module a name of its own."
+                )
 
 
 @dataclass(frozen=True)
@@ -85,23 +91,29 @@ def start_servers(plan: Plan) -> Iterator[Servers]:
 
 
 @asynccontextmanager
-async def start_services(plan: Plan, servers: Servers) -> AsyncIterator[Coordinator]:
+async def start_services(
+    plan: Plan, servers: Servers, keep: type[Keeper] = Keeper
+) -> AsyncIterator[Coordinator]:
     """Yields once a run could be served. The coordinator listens only on its private socket."""
     data, settings = servers.data, servers.settings
     async with (
         open_coordinator(settings) as coordinator,
         serve(coordinator.service, settings.tenants, f"unix:{data.coordinator_socket}"),
     ):
-        worker = _Worker(plan.app, servers)
+        connection = {
+            "TOOLRAIL_ADDRESS": f"unix:{data.coordinator_socket}",
+            "TOOLRAIL_API_KEY": data.api_key,
+            "TOOLRAIL_REDIS_URL": settings.redis_url,
+        }
+        keepers = [keep(app, connection, coordinator.catalogs) for app in plan.apps]
         try:
-            async with background(_keep_watch(servers.children, worker)):
-                while not any(map(worker.has_id, coordinator.catalogs.workers())):
-                    worker.keep_running()
-                    await asyncio.sleep(0.01)
+            async with background(_keep_watch(servers.children), *(e.run() for e in keepers)):
+                for keeper in keepers:
+                    await keeper.started.wait()
                 yield coordinator
         finally:
             await coordinator.owner.hand_over()
-            await worker.stop()
+            await asyncio.gather(*(keeper.stop() for keeper in keepers))
 
 
 async def _check_redis(url: str) -> None:
@@ -112,49 +124,8 @@ async def _check_redis(url: str) -> None:
         await mailbox.close()
 
 
-class _Worker:
-    def __init__(self, app: str, servers: Servers) -> None:
-        self._argv = [sys.executable, "-P", "-m", "toolrail_cli", "worker", "--", app]
-        self._environment = {
-            "TOOLRAIL_LOG_LEVEL": "warning",
-            "TOOLRAIL_LOG_FORMAT": "text",
-            **os.environ,
-            "TOOLRAIL_ADDRESS": f"unix:{servers.data.coordinator_socket}",
-            "TOOLRAIL_API_KEY": servers.data.api_key,
-            "TOOLRAIL_REDIS_URL": servers.settings.redis_url,
-        }
-        if name := os.getenv("OTEL_SERVICE_NAME"):
-            self._environment["OTEL_SERVICE_NAME"] = f"{name}-worker"
-        self._stack = ExitStack()
-        self._child: Child | None = None
-
-    def has_id(self, worker: str) -> bool:
-        return self._child is not None and worker.startswith(id_prefix(self._child.process.pid))
-
-    def keep_running(self) -> None:
-        """Start it, or start it again if it has been killed."""
-        status = self._child.process.poll() if self._child else None
-        if status == 1:  # it has said why
-            raise typer.Exit(1)
-        if self._child is None or status is not None:
-            self._stack.close()
-            self._child = self._stack.enter_context(
-                child(
-                    "The worker",
-                    self._argv,
-                    log=None,
-                    env=self._environment,
-                    stop_signal=signal.SIGINT,
-                )
-            )
-
-    async def stop(self) -> None:
-        await asyncio.to_thread(self._stack.close)  # it needs our loop, to leave the catalog
-
-
-async def _keep_watch(servers: list[Child], worker: _Worker) -> NoReturn:
+async def _keep_watch(servers: list[Child]) -> NoReturn:
     while True:
         await asyncio.sleep(0.5)
-        worker.keep_running()
         for server in servers:
             server.check()

@@ -14,7 +14,7 @@ from toolrail.errors import DefinitionError
 from toolrail.tools import Tool
 from toolrail.v1 import catalog_pb2
 from toolrail_worker.runner.outputs import Output
-from toolrail_worker.runner.sources import is_own
+from toolrail_worker.runner.sources import app_name, is_own, names_a_file
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def load_app(target: str) -> App:
     Raises:
         DefinitionError: With one line that says what is wrong, and where.
     """
-    is_file = target.endswith(".py") or "/" in target
+    is_file = names_a_file(target)
     if is_file and not Path(target).is_file():
         raise DefinitionError(f"There is no file {target}. Name the app's Python file or module.")
     try:
@@ -43,7 +43,7 @@ def load_app(target: str) -> App:
     members = Members(target, vars(module).values())
     if not (members.agents or members.tools):
         raise DefinitionError(f"{target} has no agents or tools. Define them at its top level.")
-    return app_of(Path(target).stem if is_file else target.rpartition(".")[2], members)
+    return app_of(app_name(target), members)
 
 
 def app_of(name: str, members: Members) -> App:

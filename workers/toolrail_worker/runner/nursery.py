@@ -32,6 +32,7 @@ from toolrail_worker.runner import isolated, kernel, shared
 from toolrail_worker.runner.app import App, load_app
 from toolrail_worker.runner.needs import Needs, needs_of
 from toolrail_worker.runner.resources import Resources, open_resources
+from toolrail_worker.runner.sources import report_imports
 from toolrail_worker.runner.tracing import export_the_apps_spans
 from toolrail_worker.runner.watchful_loop import WatchfulLoop
 
@@ -201,6 +202,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a runner that is killed flushes nothing
         sys.stdout.reconfigure(line_buffering=True)
     faulthandler.enable()
+    report_imports()
     kernel.die_with_parent()  # until `serve`, which has to outlive the worker to clean up
     try:
         app = load_app(target)

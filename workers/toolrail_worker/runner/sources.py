@@ -1,10 +1,18 @@
-"""Telling the app's own source files from those of Python, of libraries and of Toolrail."""
+"""The app's own source files, as against those of Python, of libraries and of Toolrail."""
 
+import json
+import os
 import sysconfig
+import zlib
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import CodeType
 
 import toolrail
 import toolrail_worker
+
+REPORT_VARIABLE = "TOOLRAIL_SOURCES_REPORT"
+"""Set by `dev --reload`: the file in which to list the sources that are imported."""
 
 _NOT_OWN = (
     "<",
@@ -13,6 +21,38 @@ _NOT_OWN = (
 )
 
 
+def names_a_file(target: str) -> bool:
+    return target.endswith(".py") or "/" in target
+
+
+def app_name(target: str) -> str:
+    return Path(target).stem if names_a_file(target) else target.rpartition(".")[2]
+
+
 def is_own(file: str) -> bool:
     is_installed = "/site-packages/" in file or "/dist-packages/" in file
     return not (is_installed or file.startswith(_NOT_OWN))
+
+
+def fingerprint(source: bytes) -> int:
+    return zlib.crc32(source)
+
+
+def report_imports() -> None:
+    """From now on, here and in every fork, if a report is asked for.
+
+    Those sources are also compiled afresh: cached bytecode misses an edit that keeps a file's size
+    within one second.
+    """
+    if not (report := os.environ.pop(REPORT_VARIABLE, None)):
+        return
+    descriptor, get_code = os.open(report, os.O_WRONLY | os.O_APPEND), SourceFileLoader.get_code
+
+    def get_own_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+        if not is_own(loader.path):
+            return get_code(loader, fullname)
+        source = loader.get_data(loader.path)
+        os.write(descriptor, f"{json.dumps([loader.path, fingerprint(source)])}\n".encode())
+        return loader.source_to_code(source, loader.path)
+
+    SourceFileLoader.get_code = get_own_code  # type: ignore[method-assign, assignment]
