@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from toolrail.errors import SetupError
+from toolrail.errors import DefinitionError, SetupError
 from toolrail.v1.catalog_pb2 import App
 from toolrail_worker.processes import open_nursery
 
@@ -20,3 +20,15 @@ def inspect_app(target: str) -> App:
             return nursery.app
 
     return asyncio.run(inspect())
+
+
+def inspect_publishable(target: str) -> App:
+    """`inspect_app`, refusing what a coordinator would."""
+    from toolrail_coordinator.core.catalog import CatalogError, check_app
+
+    app = inspect_app(target)
+    try:
+        check_app(app)
+    except CatalogError as error:
+        raise DefinitionError(f"{error} Fix that, and try again.") from error
+    return app

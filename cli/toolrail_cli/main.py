@@ -79,6 +79,7 @@ app.add_typer(_calls, name="calls")
 
 _catalog = _group("Read what workers have published.")
 _catalog.command("list")(catalog.list_catalog)
+_catalog.command("diff")(catalog.diff_catalog)
 app.add_typer(_catalog, name="catalog")
 
 _files = _group("List and download the files that tools returned.")

@@ -14,7 +14,13 @@ from toolrail.files import File
 from toolrail.requesting import check_text, fork_request, import_requests, start_request
 from toolrail.stats import feedback_request, stats_request
 from toolrail.v1 import coordinator_pb2 as api
-from toolrail.v1.catalog_view_pb2 import GetCatalogRequest, GetCatalogResponse
+from toolrail.v1.catalog_view_pb2 import (
+    GetCatalogRequest,
+    GetCatalogResponse,
+    ListWaitingRunsRequest,
+    ToolContract,
+    WaitingRun,
+)
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, ApprovalDecided, CallResolved, Event
 from toolrail.v1.file_pb2 import DownloadFileRequest
 from toolrail.v1.stats_pb2 import GetStatsResponse
@@ -270,6 +276,13 @@ class AsyncClient:
         """The published apps and their live workers, and the current tools and agents."""
         request = GetCatalogRequest(with_findings=with_findings)
         return cast(GetCatalogResponse, await self._connection.call("GetCatalog", request))
+
+    async def list_waiting_runs(self, contracts: Mapping[str, str]) -> AsyncGenerator[WaitingRun]:
+        """The waiting runs that have pinned any of the contracts, which map to tools' names."""
+        tools = [ToolContract(contract=key, name=name) for key, name in contracts.items()]
+        async for page in self._pages("ListWaitingRuns", ListWaitingRunsRequest(tools=tools)):
+            for run in page.runs:
+                yield run
 
     async def list_failed_calls(
         self, *, error: str | None = None, page_size: int = 100

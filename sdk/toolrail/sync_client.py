@@ -92,6 +92,7 @@ class Client:
     list_pending = _iterating(AsyncClient.list_pending)
     watch_pending = _iterating(AsyncClient.watch_pending)
     list_sessions = _iterating(AsyncClient.list_sessions)
+    list_waiting_runs = _iterating(AsyncClient.list_waiting_runs)
     list_failed_calls = _iterating(AsyncClient.list_failed_calls)
 
     def _await(self, awaitable: Awaitable[T]) -> T:

@@ -1,6 +1,9 @@
 """Reading the catalog."""
 
+import typer
+
 from toolrail_cli.commands import options
+from toolrail_cli.startup import require_extra
 
 
 def list_catalog(
@@ -54,3 +57,35 @@ def list_catalog(
             for worker in each.workers
         ),
     )
+
+
+def diff_catalog(
+    app: options.App,
+    limit: options.Limit = 20,
+    address: options.Address = None,
+    data_dir: options.DataDir = None,
+    json: options.Json = False,
+) -> None:
+    """Say what deploying an app would change. The exit status is 1 if it breaks anything."""
+    require_extra("worker")
+    from toolrail.client import AsyncClient
+    from toolrail.v1.catalog_view_pb2 import WaitingRun
+    from toolrail_cli.connecting import ask
+    from toolrail_cli.diffing.apps import Diff, diff
+    from toolrail_cli.diffing.report import document, print_diff
+    from toolrail_cli.inspecting import inspect_publishable
+    from toolrail_cli.terminal import print_json
+
+    spec = inspect_publishable(app)
+
+    async def compare(client: AsyncClient) -> tuple[Diff, list[WaitingRun]]:
+        found = diff(await client.get_catalog(), spec)
+        lost = found.lost_contracts
+        return found, [run async for run in client.list_waiting_runs(lost)] if lost else []
+
+    found, runs = ask(address, data_dir, compare)
+    if json:
+        print_json(document(found, runs))
+    else:
+        print_diff(found, runs, limit)
+    raise typer.Exit(1 if found.is_breaking else 0)

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from toolrail.errors import DefinitionError
 from toolrail_cli.commands import options
 from toolrail_cli.startup import require_extra
 
@@ -18,18 +17,13 @@ def lint(app: options.App, ignore: Ignore = None, json: options.Json = False) ->
     require_extra("worker")
     from dataclasses import asdict
 
-    from toolrail_cli.inspecting import inspect_app
+    from toolrail_cli.inspecting import inspect_publishable
     from toolrail_cli.lint_report import print_findings
     from toolrail_cli.terminal import print_json
-    from toolrail_coordinator.core.catalog import CatalogError, check_app
     from toolrail_coordinator.lint import rules
 
     rules.check_rule_names(ignore or ())
-    spec = inspect_app(app)
-    try:
-        check_app(spec)
-    except CatalogError as error:
-        raise DefinitionError(f"{error} Fix that, and lint again.") from error
+    spec = inspect_publishable(app)
     findings = rules.lint(spec, ignore or ())
     if json:
         print_json([asdict(each) for each in findings])

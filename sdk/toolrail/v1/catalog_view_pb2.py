@@ -26,15 +26,15 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from toolrail.v1 import catalog_pb2 as toolrail_dot_v1_dot_catalog__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etoolrail/v1/catalog_view.proto\x12\x0btoolrail.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19toolrail/v1/catalog.proto\"*\n\x11GetCatalogRequest\x12\x15\n\rwith_findings\x18\x01 \x01(\x08\"\x93\x01\n\x12GetCatalogResponse\x12)\n\x08versions\x18\x01 \x03(\x0b\x32\x17.toolrail.v1.AppVersion\x12\'\n\x05tools\x18\x02 \x03(\x0b\x32\x18.toolrail.v1.CurrentTool\x12)\n\x06\x61gents\x18\x03 \x03(\x0b\x32\x19.toolrail.v1.CurrentAgent\"\x93\x01\n\nAppVersion\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1d\n\x03\x61pp\x18\x02 \x01(\x0b\x32\x10.toolrail.v1.App\x12\x30\n\x0cpublish_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07workers\x18\x04 \x03(\x0b\x32\x17.toolrail.v1.LiveWorker\"N\n\nLiveWorker\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06queues\x18\x02 \x03(\t\x12$\n\x07holdups\x18\x03 \x03(\x0b\x32\x13.toolrail.v1.Holdup\"\xb5\x01\n\x0b\x43urrentTool\x12\x1f\n\x04tool\x18\x01 \x01(\x0b\x32\x11.toolrail.v1.Tool\x12\x0b\n\x03\x61pp\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0f\n\x07workers\x18\x04 \x03(\t\x12*\n\x07\x62reaker\x18\x05 \x01(\x0e\x32\x19.toolrail.v1.BreakerState\x12*\n\x08\x66indings\x18\x06 \x03(\x0b\x32\x18.toolrail.v1.LintFinding\"{\n\x0c\x43urrentAgent\x12!\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x12.toolrail.v1.Agent\x12\x0b\n\x03\x61pp\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12*\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x18.toolrail.v1.LintFinding\"L\n\x0bLintFinding\x12\x0c\n\x04rule\x18\x01 \x01(\t\x12\x11\n\tparameter\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t*|\n\x0c\x42reakerState\x12\x1d\n\x19\x42REAKER_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x42REAKER_STATE_CLOSED\x10\x01\x12\x1b\n\x17\x42REAKER_STATE_HALF_OPEN\x10\x02\x12\x16\n\x12\x42REAKER_STATE_OPEN\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etoolrail/v1/catalog_view.proto\x12\x0btoolrail.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19toolrail/v1/catalog.proto\"*\n\x11GetCatalogRequest\x12\x15\n\rwith_findings\x18\x01 \x01(\x08\"\x93\x01\n\x12GetCatalogResponse\x12)\n\x08versions\x18\x01 \x03(\x0b\x32\x17.toolrail.v1.AppVersion\x12\'\n\x05tools\x18\x02 \x03(\x0b\x32\x18.toolrail.v1.CurrentTool\x12)\n\x06\x61gents\x18\x03 \x03(\x0b\x32\x19.toolrail.v1.CurrentAgent\"\x93\x01\n\nAppVersion\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1d\n\x03\x61pp\x18\x02 \x01(\x0b\x32\x10.toolrail.v1.App\x12\x30\n\x0cpublish_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x07workers\x18\x04 \x03(\x0b\x32\x17.toolrail.v1.LiveWorker\"N\n\nLiveWorker\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06queues\x18\x02 \x03(\t\x12$\n\x07holdups\x18\x03 \x03(\x0b\x32\x13.toolrail.v1.Holdup\"\xb5\x01\n\x0b\x43urrentTool\x12\x1f\n\x04tool\x18\x01 \x01(\x0b\x32\x11.toolrail.v1.Tool\x12\x0b\n\x03\x61pp\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0f\n\x07workers\x18\x04 \x03(\t\x12*\n\x07\x62reaker\x18\x05 \x01(\x0e\x32\x19.toolrail.v1.BreakerState\x12*\n\x08\x66indings\x18\x06 \x03(\x0b\x32\x18.toolrail.v1.LintFinding\"{\n\x0c\x43urrentAgent\x12!\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x12.toolrail.v1.Agent\x12\x0b\n\x03\x61pp\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12*\n\x08\x66indings\x18\x04 \x03(\x0b\x32\x18.toolrail.v1.LintFinding\"L\n\x0bLintFinding\x12\x0c\n\x04rule\x18\x01 \x01(\t\x12\x11\n\tparameter\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t\"V\n\x16ListWaitingRunsRequest\x12(\n\x05tools\x18\x01 \x03(\x0b\x32\x19.toolrail.v1.ToolContract\x12\x12\n\npage_token\x18\x02 \x01(\t\".\n\x0cToolContract\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x63ontract\x18\x02 \x01(\t\"Y\n\x17ListWaitingRunsResponse\x12%\n\x04runs\x18\x01 \x03(\x0b\x32\x17.toolrail.v1.WaitingRun\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"t\n\nWaitingRun\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\r\n\x05tools\x18\x04 \x03(\t\x12$\n\x05\x63\x61lls\x18\x05 \x03(\x0b\x32\x15.toolrail.v1.OpenCall\"<\n\x08OpenCall\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nis_pending\x18\x03 \x01(\x08*|\n\x0c\x42reakerState\x12\x1d\n\x19\x42REAKER_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14\x42REAKER_STATE_CLOSED\x10\x01\x12\x1b\n\x17\x42REAKER_STATE_HALF_OPEN\x10\x02\x12\x16\n\x12\x42REAKER_STATE_OPEN\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'toolrail.v1.catalog_view_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BREAKERSTATE']._serialized_start=918
-  _globals['_BREAKERSTATE']._serialized_end=1042
+  _globals['_BREAKERSTATE']._serialized_start=1325
+  _globals['_BREAKERSTATE']._serialized_end=1449
   _globals['_GETCATALOGREQUEST']._serialized_start=107
   _globals['_GETCATALOGREQUEST']._serialized_end=149
   _globals['_GETCATALOGRESPONSE']._serialized_start=152
@@ -49,4 +49,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CURRENTAGENT']._serialized_end=838
   _globals['_LINTFINDING']._serialized_start=840
   _globals['_LINTFINDING']._serialized_end=916
+  _globals['_LISTWAITINGRUNSREQUEST']._serialized_start=918
+  _globals['_LISTWAITINGRUNSREQUEST']._serialized_end=1004
+  _globals['_TOOLCONTRACT']._serialized_start=1006
+  _globals['_TOOLCONTRACT']._serialized_end=1052
+  _globals['_LISTWAITINGRUNSRESPONSE']._serialized_start=1054
+  _globals['_LISTWAITINGRUNSRESPONSE']._serialized_end=1143
+  _globals['_WAITINGRUN']._serialized_start=1145
+  _globals['_WAITINGRUN']._serialized_end=1261
+  _globals['_OPENCALL']._serialized_start=1263
+  _globals['_OPENCALL']._serialized_end=1323
 # @@protoc_insertion_point(module_scope)

@@ -275,3 +275,137 @@ class LintFinding(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["fix", b"fix", "parameter", b"parameter", "problem", b"problem", "rule", b"rule"]) -> None: ...
 
 global___LintFinding = LintFinding
+
+@typing.final
+class ListWaitingRunsRequest(google.protobuf.message.Message):
+    """Lists the runs that wait for a person, and have pinned any of some contracts."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOOLS_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    page_token: builtins.str
+    """The last response's `next_page_token`; empty for the first page."""
+    @property
+    def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ToolContract]:
+        """The contracts."""
+
+    def __init__(
+        self,
+        *,
+        tools: collections.abc.Iterable[global___ToolContract] | None = ...,
+        page_token: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_token", b"page_token", "tools", b"tools"]) -> None: ...
+
+global___ListWaitingRunsRequest = ListWaitingRunsRequest
+
+@typing.final
+class ToolContract(google.protobuf.message.Message):
+    """One version of a tool."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    CONTRACT_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """The tool's name."""
+    contract: builtins.str
+    """Its contract."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        contract: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["contract", b"contract", "name", b"name"]) -> None: ...
+
+global___ToolContract = ToolContract
+
+@typing.final
+class ListWaitingRunsResponse(google.protobuf.message.Message):
+    """One page of them, oldest session first. It may be empty though more follow."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUNS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    @property
+    def runs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___WaitingRun]:
+        """The runs."""
+
+    def __init__(
+        self,
+        *,
+        runs: collections.abc.Iterable[global___WaitingRun] | None = ...,
+        next_page_token: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "runs", b"runs"]) -> None: ...
+
+global___ListWaitingRunsResponse = ListWaitingRunsResponse
+
+@typing.final
+class WaitingRun(google.protobuf.message.Message):
+    """A run that waits for a person."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    RUN_ID_FIELD_NUMBER: builtins.int
+    AGENT_FIELD_NUMBER: builtins.int
+    TOOLS_FIELD_NUMBER: builtins.int
+    CALLS_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session's id."""
+    run_id: builtins.str
+    """The run's id."""
+    agent: builtins.str
+    """The agent's name."""
+    @property
+    def tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Which of the tools it has pinned."""
+
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___OpenCall]:
+        """Its calls of them that have no result yet."""
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str | None = ...,
+        run_id: builtins.str | None = ...,
+        agent: builtins.str | None = ...,
+        tools: collections.abc.Iterable[builtins.str] | None = ...,
+        calls: collections.abc.Iterable[global___OpenCall] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "calls", b"calls", "run_id", b"run_id", "session_id", b"session_id", "tools", b"tools"]) -> None: ...
+
+global___WaitingRun = WaitingRun
+
+@typing.final
+class OpenCall(google.protobuf.message.Message):
+    """A call that has no result yet."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    IS_PENDING_FIELD_NUMBER: builtins.int
+    number: builtins.int
+    """Its number."""
+    name: builtins.str
+    """The tool's name."""
+    is_pending: builtins.bool
+    """Whether it waits for a person, and not for another call."""
+    def __init__(
+        self,
+        *,
+        number: builtins.int | None = ...,
+        name: builtins.str | None = ...,
+        is_pending: builtins.bool | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["is_pending", b"is_pending", "name", b"name", "number", b"number"]) -> None: ...
+
+global___OpenCall = OpenCall

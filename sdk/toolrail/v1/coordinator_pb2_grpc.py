@@ -164,6 +164,11 @@ class CoordinatorServiceStub(object):
                 request_serializer=toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogResponse.FromString,
                 _registered_method=True)
+        self.ListWaitingRuns = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/ListWaitingRuns',
+                request_serializer=toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsResponse.FromString,
+                _registered_method=True)
         self.PublishCatalog = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/PublishCatalog',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.PublishCatalogRequest.SerializeToString,
@@ -370,6 +375,13 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListWaitingRuns(self, request, context):
+        """Lists the waiting runs that have pinned any of some contracts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PublishCatalog(self, request, context):
         """Publishes a worker's app. A worker repeats it every few seconds to show that it is alive.
         """
@@ -532,6 +544,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.GetCatalog,
                     request_deserializer=toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogResponse.SerializeToString,
+            ),
+            'ListWaitingRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWaitingRuns,
+                    request_deserializer=toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsResponse.SerializeToString,
             ),
             'PublishCatalog': grpc.unary_unary_rpc_method_handler(
                     servicer.PublishCatalog,
@@ -1235,6 +1252,33 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/GetCatalog',
             toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogRequest.SerializeToString,
             toolrail_dot_v1_dot_catalog__view__pb2.GetCatalogResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWaitingRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/ListWaitingRuns',
+            toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsRequest.SerializeToString,
+            toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsResponse.FromString,
             options,
             channel_credentials,
             insecure,

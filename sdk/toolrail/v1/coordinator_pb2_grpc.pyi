@@ -179,6 +179,12 @@ class CoordinatorServiceStub:
     ]
     """Returns the published apps, the current tools and agents, and the live workers."""
 
+    ListWaitingRuns: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.catalog_view_pb2.ListWaitingRunsRequest,
+        toolrail.v1.catalog_view_pb2.ListWaitingRunsResponse,
+    ]
+    """Lists the waiting runs that have pinned any of some contracts."""
+
     PublishCatalog: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.PublishCatalogRequest,
         toolrail.v1.coordinator_pb2.PublishCatalogResponse,
@@ -361,6 +367,12 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.catalog_view_pb2.GetCatalogResponse,
     ]
     """Returns the published apps, the current tools and agents, and the live workers."""
+
+    ListWaitingRuns: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.catalog_view_pb2.ListWaitingRunsRequest,
+        toolrail.v1.catalog_view_pb2.ListWaitingRunsResponse,
+    ]
+    """Lists the waiting runs that have pinned any of some contracts."""
 
     PublishCatalog: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.PublishCatalogRequest,
@@ -594,6 +606,14 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.catalog_view_pb2.GetCatalogResponse, collections.abc.Awaitable[toolrail.v1.catalog_view_pb2.GetCatalogResponse]]:
         """Returns the published apps, the current tools and agents, and the live workers."""
+
+    @abc.abstractmethod
+    def ListWaitingRuns(
+        self,
+        request: toolrail.v1.catalog_view_pb2.ListWaitingRunsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.catalog_view_pb2.ListWaitingRunsResponse, collections.abc.Awaitable[toolrail.v1.catalog_view_pb2.ListWaitingRunsResponse]]:
+        """Lists the waiting runs that have pinned any of some contracts."""
 
     @abc.abstractmethod
     def PublishCatalog(

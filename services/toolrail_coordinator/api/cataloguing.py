@@ -2,17 +2,22 @@
 
 import asyncio
 import functools
+import re
+import uuid
 from collections import defaultdict
 
 from toolrail.v1 import catalog_view_pb2 as view
 from toolrail.v1.catalog_pb2 import App
 from toolrail_coordinator.api.excerpting import ExcerptingService
+from toolrail_coordinator.api.refusals import checked_session_id, invalid
 from toolrail_coordinator.core.catalog import Version
 from toolrail_coordinator.lint.rules import lint
 from toolrail_coordinator.store.breakers import Breakers
 from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_coordinator.store.database import Database
+from toolrail_coordinator.store.waiting import waiting_runs
 
+_CONTRACT = re.compile("[0-9a-f]{16}")
 _BREAKER_STATES = (view.BREAKER_STATE_CLOSED, view.BREAKER_STATE_HALF_OPEN, view.BREAKER_STATE_OPEN)
 
 Findings = dict[str, list[view.LintFinding]]
@@ -22,6 +27,7 @@ Findings = dict[str, list[view.LintFinding]]
 class CataloguingService(ExcerptingService):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
+        self._waiting_runs = functools.partial(waiting_runs, database)
         self._catalogs, self._breakers = Catalogs(database), Breakers(database)
 
     async def get_catalog(
@@ -54,6 +60,14 @@ class CataloguingService(ExcerptingService):
                 findings=findings[version.id].get(f"agent {agent.name}"),
             )
         return response
+
+    async def list_waiting_runs(
+        self, tenant: str, request: view.ListWaitingRunsRequest
+    ) -> view.ListWaitingRunsResponse:
+        if not all(_CONTRACT.fullmatch(each.contract) for each in request.tools):
+            raise invalid("A contract is 16 hexadecimal digits. Take it from the catalog.")
+        after = checked_session_id(request.page_token or str(uuid.UUID(int=0)))
+        return await self._waiting_runs(tenant, request.tools, after)
 
 
 def _version(version: Version) -> view.AppVersion:

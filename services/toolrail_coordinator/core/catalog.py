@@ -86,7 +86,7 @@ class Catalog:
                     "start a worker for the app that defines it."
                 )
             needed = [*agent.tools, *filter(None, [agent.output_validator])]
-            found = {each: self._named(each) for each in needed}
+            found = {each: self.named(each) for each in needed}
             if missing := [each for each in needed if not found[each]]:
                 raise CatalogError(
                     f"Agent {name!r} uses {', '.join(map(repr, missing))}, which no worker has "
@@ -123,9 +123,9 @@ class Catalog:
         return min(holdups, key=lambda each: each.kind if each else 0, default=None)
 
     def is_superseded(self, tool: Tool) -> bool:
-        """Whether this contract has lost its last worker, while another by its name has one."""
+        """Whether this contract lost its last worker to a version that changed or dropped it."""
         current = self._tools.get(tool.name)
-        return not self.workers(tool) and bool(current and self.workers(current))
+        return not self.workers(tool) and (current is None or bool(self.workers(current)))
 
     def check_names_are_free(self, app: App) -> None:
         for kind, name in _names(app):
@@ -135,7 +135,7 @@ class Catalog:
                     "the two, or name the other app's tool as a string instead of importing it."
                 )
 
-    def _named(self, entry: str) -> list[Tool]:
+    def named(self, entry: str) -> list[Tool]:
         """What one entry of an agent's tools stands for."""
         if entry.startswith("agent:"):
             agent = self._agents.get(entry.removeprefix("agent:"))

@@ -253,7 +253,7 @@ class Dispatcher:
             and flight.waiting_beats > 2  # a worker that is leaving may hold it and not have said
             and self._catalogs.of(flight.tenant).is_superseded(flight.tool)
         ):
-            flight.give_up(pb.ENDING_UNAVAILABLE, "a new version of the tool has replaced it")
+            flight.give_up(pb.ENDING_UNAVAILABLE, "a new version has replaced or removed it")
 
     def _wait_a_beat(self, flight: Flight) -> str | None:
         """Gives the cause if the attempt should wait no longer."""

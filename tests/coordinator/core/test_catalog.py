@@ -115,6 +115,10 @@ def test_the_model_is_shown_a_tools_examples_and_errors():
     )
 
 
+def test_a_contract_is_superseded_when_its_app_has_dropped_the_tool():
+    assert Catalog([Version(App(name="shop"), LIVE)]).is_superseded(app().tools[0])
+
+
 def test_a_version_is_not_current_until_its_resources_are_open():
     old, new = (App(tools=[Tool(name="get", contract=each)]) for each in ("old", "new"))
     opening = Holdup(tools=["get"], kind=HOLDUP_KIND_OPENING)

@@ -1,0 +1,1 @@
+"""What deploying an app would change."""
