@@ -27,12 +27,17 @@ from toolrail_coordinator.store import copies
 from toolrail_coordinator.store.copies import Batch, Copy
 from toolrail_coordinator.store.database import Database
 from toolrail_coordinator.store.ids import new_id
+from toolrail_coordinator.store.stats import catch_up
 
 DISTINCT_LOGS = 2000
 REPEATS = 15
 """Enough for Postgres to have settled on its plan for a prepared statement."""
 TOOLS = [
-    read(f"tool_{n}", description="Look one thing up by its id. " * 6, contract=f"{n:016x}")
+    read(
+        f"tool_{n}",
+        description="Look one thing up by its id. " * 6,
+        contract=random.Random(n).randbytes(8).hex(),
+    )
     for n in range(30)
 ]
 
@@ -130,6 +135,12 @@ async def figures(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str,
     yield f"A day's stats: {runs:,} runs, {calls:,} calls", await timed(client.get_stats, REPEATS)
     yield "The same of one agent", await timed(lambda: client.get_stats(agent="sales"))
     yield "`toolrail stats`", await timed(lambda: fleet.toolrail("stats"))
+    await fleet.sql(
+        "UPDATE sessions SET tallied = 0 WHERE id IN (SELECT id FROM sessions LIMIT 1000)"
+    )
+    database = Database(fleet.postgres.url)
+    yield "Migrating: tallying 1,000 stored sessions", await timed(lambda: catch_up(database), 1)
+    await database.close()
     ((tallies, events),) = await fleet.sql(
         "SELECT pg_total_relation_size('tallies'), pg_total_relation_size('events')"
     )

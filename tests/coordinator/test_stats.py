@@ -1,13 +1,13 @@
 """Stats and feedback, through the running system. Each test's window starts with the test."""
 
 import json
-import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.rig.model import call, script
 from tests.rig.observing import kinds, refusal, requests, run_step, start_step
+from toolrail_coordinator.store.ids import new_id
 
 
 @pytest.fixture
@@ -26,8 +26,8 @@ def share(of):
 
 
 def as_another_session(export, session_id):
-    new_id = str(uuid.uuid4())
-    return new_id, export.replace(session_id.encode(), new_id.encode())
+    other = new_id()
+    return other, export.replace(session_id.encode(), other.encode())
 
 
 async def test_figures_and_hints_follow_from_the_runs(client, stats):

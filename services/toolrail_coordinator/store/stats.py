@@ -1,6 +1,10 @@
 """Adding up tallies, making any that are missing, and storing feedback on a session at rest."""
 
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime
+from socket import ntohs
 
 from sqlalchemy import text
 
@@ -8,36 +12,24 @@ from toolrail.v1.event_pb2 import Event, Usage
 from toolrail_coordinator.core.state import DamagedLogError, Session
 from toolrail_coordinator.core.stats.figures import Calls, Runs, Sums
 from toolrail_coordinator.core.stats.tally import Tally, kind_of, tallies
-from toolrail_coordinator.store.database import Database, columns
+from toolrail_coordinator.store.database import Database, Row, columns
 from toolrail_coordinator.store.reading import Reader
 from toolrail_coordinator.store.tallies import as_parameter, storing
 
 _BATCH_SESSIONS = 200
 
-_WINDOW = """FROM tallies
-        WHERE tenant = :tenant AND began >= :start AND began < :end AND :agent IN ('', agent)"""
-# One statement, so that runs and calls are of the same moment.
+_WINDOW = "tenant = :tenant AND began >= :start AND began < :end AND :agent IN ('', agent)"
+# One statement, so that runs and calls are of the same moment. Grouping by bucket too would spill
+# to disk with a few dozen agents, so the buckets come as two bytes each and are counted here.
 _SUMS = text(f"""
-    WITH runs AS (
-        SELECT agent, version, status AS key, bucket, count(*) AS count, max(began) AS began,
-            sum(steps) AS amount, sum(prompt_tokens) AS prompt,
-            sum(completion_tokens) AS completion, sum(cached_tokens) AS cached
-        {_WINDOW}
-        GROUP BY 1, 2, 3, 4
-    ), calls AS (
-        SELECT agent, version, kind, bucket, count(*), CAST(NULL AS timestamptz), sum(size), 0, 0, 0
-        FROM (
-            SELECT agent, version,
-                unnest(kinds) AS kind, unnest(buckets) AS bucket, unnest(sizes) AS size
-            {_WINDOW}
-        ) each_call
-        GROUP BY 1, 2, 3, 4
-    )
-    SELECT agent, version, key, max(began) AS began, sum(amount) AS amount,
-        ARRAY[sum(prompt), sum(completion), sum(cached)] AS tokens,
-        array_agg(bucket) AS buckets, array_agg(count) AS counts
-    FROM (SELECT * FROM runs UNION ALL SELECT * FROM calls) both_sums
-    GROUP BY 1, 2, 3""")
+    SELECT agent, version, status, count(*), sum(steps),
+        string_agg(int2send(bucket), ''), max(began),
+        ARRAY[sum(prompt_tokens), sum(completion_tokens), sum(cached_tokens)]
+    FROM tallies WHERE {_WINDOW} GROUP BY 1, 2, 3
+    UNION ALL
+    SELECT agent, version, kind, count(*), sum(size), string_agg(int2send(took), ''), NULL, NULL
+    FROM tallies, unnest(kinds, buckets, sizes) AS call (kind, took, size)
+    WHERE {_WINDOW} GROUP BY 1, 2, 3""")
 _UNTALLIED = text("""
     SELECT tenant, CAST(id AS text) AS id, fence, head FROM sessions
     WHERE tallied < fence AND owner IS NULL AND :tenant IN ('', tenant) AND id > :after
@@ -66,16 +58,23 @@ _APPEND_AT_REST = text(f"""
 
 
 async def sums(database: Database, tenant: str, start: datetime, end: datetime, agent: str) -> Sums:
+    rows = await database.execute(_SUMS, tenant=tenant, start=start, end=end, agent=agent)
+    return await asyncio.to_thread(_read_sums, rows)
+
+
+def _read_sums(rows: Sequence[Row]) -> Sums:
     runs, calls = [], []
-    for row in await database.execute(_SUMS, tenant=tenant, start=start, end=end, agent=agent):
-        amount, histogram = int(row.amount), dict(zip(row.buckets, row.counts, strict=True))
-        if row.began:
-            prompt, completion, cached = map(int, row.tokens)
+    for agent, version, key, count, amount, buckets, began, tokens in rows:
+        counted = Counter(memoryview(buckets or b"").cast("H"))
+        histogram = {ntohs(bucket): times for bucket, times in counted.items()}
+        if began:
+            prompt, completion, cached = map(int, tokens)
             usage = Usage(prompt_tokens=prompt, completion_tokens=completion, cached_tokens=cached)
-            began = row.began.timestamp()
-            runs.append(Runs(row.agent, row.version, row.key, began, amount, usage, histogram))
+            runs.append(
+                Runs(agent, version, key, count, began.timestamp(), amount, usage, histogram)
+            )
         else:
-            calls.append(Calls(row.agent, row.version, kind_of(row.key), amount, histogram))
+            calls.append(Calls(agent, version, kind_of(key), count, amount, histogram))
     return Sums(runs, calls)
 
 

@@ -72,10 +72,10 @@ def test_absurd_token_counts_and_times_fit_their_columns():
 def test_a_hint_comes_just_past_its_target(figure, odd, most_without_a_hint):
     def calls(count, seconds=1, characters=0, **changes):
         kind = Kind("t", "c", "", is_valid=True, is_right=True)._replace(**changes)
-        return Calls("a", "v", kind, characters * count, {bucket_of(seconds): count})
+        return Calls("a", "v", kind, count, characters * count, {bucket_of(seconds): count})
 
     def hints(count):
-        runs = Runs("a", "v", "completed", 0, 3, pb.Usage(), {None: 1})
+        runs = Runs("a", "v", "completed", 1, 0, 3, pb.Usage(), {})
         (tool,) = figures(Sums([runs], [calls(100 - count), calls(count, **odd)])).tools
         return [hint.figure for hint in tool.hints]
 

@@ -1,4 +1,4 @@
-"""Durations as small numbers, so that Postgres can count them instead of sorting them."""
+"""Durations as small numbers, so that percentiles need counting and no sorting."""
 
 import math
 from bisect import bisect_left

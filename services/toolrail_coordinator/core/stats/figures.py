@@ -14,8 +14,8 @@ from toolrail_coordinator.core.stats.tally import Kind
 _CHARACTERS_PER_TOKEN = 4
 _UNDER_WAY = ("running", "waiting")
 
-Histogram = Mapping[int | None, int]
-"""How many fell in each bucket. Those of unknown duration are under None."""
+Histogram = Mapping[int, int]
+"""Of those whose duration is known, how many fell in each bucket."""
 
 
 class Runs(NamedTuple):
@@ -24,6 +24,7 @@ class Runs(NamedTuple):
     agent: str
     version: str
     status: str
+    number: int
     last_began: float
     steps: int
     usage: Usage
@@ -36,6 +37,7 @@ class Calls(NamedTuple):
     agent: str
     version: str
     kind: Kind
+    number: int
     characters: int
     histogram: Histogram
 
@@ -62,14 +64,14 @@ def figures(sums: Sums, tool: str = "") -> GetStatsResponse:
 
 
 def _agent(runs: Sequence[Runs], calls: Sequence[Calls], tool: str) -> AgentStats:
-    statuses = {each.status: sum(each.histogram.values()) for each in runs}
+    statuses = {each.status: each.number for each in runs}
     ended = [each for each in runs if each.status not in _UNDER_WAY]
     stats = AgentStats(
         name=runs[0].agent,
         version=runs[0].version,
         runs=sum(statuses.values()),
         statuses=statuses,
-        latency=percentiles(_known(each.histogram for each in ended)),
+        latency=percentiles(_merged(each.histogram for each in ended)),
         usage=Usage(
             prompt_tokens=sum(each.usage.prompt_tokens for each in runs),
             completion_tokens=sum(each.usage.completion_tokens for each in runs),
@@ -80,7 +82,7 @@ def _agent(runs: Sequence[Runs], calls: Sequence[Calls], tool: str) -> AgentStat
     )
     stats.last_time.FromMicroseconds(round(max(each.last_began for each in runs) * 1e6))
     if ended:
-        stats.steps_per_run = sum(e.steps for e in ended) / sum(statuses[e.status] for e in ended)
+        stats.steps_per_run = sum(e.steps for e in ended) / sum(e.number for e in ended)
     stats.hints.extend(agent_hints(stats))
     return stats
 
@@ -103,7 +105,7 @@ def _calls(calls: Sequence[Calls]) -> CallStats:
     is_right, is_valid, has_failed = (Counter[bool | None]() for _ in range(3))
     errors, expected = Counter[str](), Counter[str]()
     for each in calls:
-        kind, count = each.kind, sum(each.histogram.values())
+        kind, count = each.kind, each.number
         is_right[kind.is_right] += count
         is_valid[kind.is_valid] += count
         has_failed[None if kind.error is None else bool(kind.error)] += count
@@ -118,7 +120,7 @@ def _calls(calls: Sequence[Calls]) -> CallStats:
         failures=_share(has_failed),
         errors=errors,
         expected=expected,
-        latency=percentiles(_known(each.histogram for each in calls)),
+        latency=percentiles(_merged(each.histogram for each in calls)),
         result_tokens=sum(each.characters for each in calls) // _CHARACTERS_PER_TOKEN,
     )
 
@@ -128,10 +130,8 @@ def _share(answers: Counter[bool | None]) -> Share:
     return Share(count=answers[True], total=total, rate=answers[True] / total if total else None)
 
 
-def _known(histograms: Iterable[Histogram]) -> Counter[int]:
+def _merged(histograms: Iterable[Histogram]) -> Counter[int]:
     merged = Counter[int]()
     for histogram in histograms:
-        for bucket, count in histogram.items():
-            if bucket is not None:
-                merged[bucket] += count
+        merged.update(histogram)
     return merged
