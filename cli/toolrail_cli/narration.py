@@ -1,14 +1,13 @@
 """A session's events, told to a person. A live run and a stored one read the same."""
 
+import sys
 from textwrap import indent
-
-from rich.text import Text
 
 from toolrail.telling import remark_on
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus, Session, duration, label
 from toolrail_cli.progress_lines import ProgressLines
-from toolrail_cli.terminal import brief, inert, out
+from toolrail_cli.terminal import brief, inert, styled
 
 
 class Narrator:
@@ -28,10 +27,10 @@ class Narrator:
             case "run_started" | "input_queued":
                 self._end_text()
                 text = event.run_started.input or event.input_queued.input.input
-                out.print(Text.assemble("\n", ("> ", "bold"), (inert(text), "bold")))
+                print("\n" + styled(f"> {inert(text)}", "bold"))
             case "text_delta":
                 self._is_mid_text = True
-                out.print(inert(event.text_delta.text), end="")
+                print(inert(event.text_delta.text), end="")
             case "model_replied":
                 self._tell_reply(event.model_replied)
             case "answer_submitted":
@@ -64,44 +63,43 @@ class Narrator:
                 if ended_run.reason:
                     self._note(f"{RunStatus.of(ended_run.status)}: {ended_run.reason}")
                 elif ended_run.HasField("output"):
-                    out.print(inert(ended_run.output))
+                    print(inert(ended_run.output))
             case _ if remark := remark_on(event):
                 self._note(remark)
+        sys.stdout.flush()
 
     def _tell_reply(self, reply: pb.ModelReplied) -> None:
         if reply.text and not self._is_mid_text:
-            out.print(inert(reply.text))
+            print(inert(reply.text))
         self._end_text()
         for call in reply.calls:
             self._names[call.number] = brief(call.name, 64)
             line = f"{self._names[call.number]} {self._cut(call.raw_arguments or call.arguments)}"
-            out.print(Text.assemble((f"  → {call.number} ", "cyan"), line))
+            print(styled(f"  → {call.number} ", "cyan") + line)
             if call.repairs:
-                out.print(f"      repaired: {self._cut('; '.join(call.repairs))}", style="dim")
+                print(styled(f"      repaired: {self._cut('; '.join(call.repairs))}", "dim"))
         if reply.repairs:
-            out.print(f"  repaired: {self._cut('; '.join(reply.repairs))}", style="dim")
+            print(styled(f"  repaired: {self._cut('; '.join(reply.repairs))}", "dim"))
 
     def _tell_outcome(
         self, mark: str, style: str, call: int, outcome: pb.Outcome, text: str
     ) -> None:
         seconds = duration(outcome)
         took = "" if seconds is None else f" {seconds * 1000:,.1f} ms on {brief(outcome.worker)}"
-        out.print(
-            Text.assemble((f"  {mark} {call} ", style), self._names.get(call, ""), (took, "dim"))
-        )
-        out.print(indent(self._cut(text), " " * 6))
+        print(styled(f"  {mark} {call} ", style) + self._names.get(call, "") + styled(took, "dim"))
+        print(indent(self._cut(text), " " * 6))
         if outcome.detail:  # of a traceback, the last line says most
             detail = outcome.detail.rstrip()
             detail = detail.rpartition("\n")[2] if self._width else detail
-            out.print(indent(self._cut(detail), " " * 6), style="dim")
+            print(styled(indent(self._cut(detail), " " * 6), "dim"))
 
     def _note(self, text: str) -> None:
         self._end_text()
-        out.print(f"  ! {inert(text).rstrip()}", style="yellow")
+        print(styled(f"  ! {inert(text).rstrip()}", "yellow"))
 
     def _end_text(self) -> None:
         if self._is_mid_text:
-            out.print()
+            print()
         self._is_mid_text = False
 
     def _cut(self, text: str) -> str:
@@ -110,9 +108,9 @@ class Narrator:
 
 def print_memory(session: Session) -> None:
     if memory := session.proto.memory:
-        out.print("\nWorking memory:", style="dim")
+        print(styled("\nWorking memory:", "dim"))
         for key in sorted(memory):
-            out.print(f"  {brief(key)} = {brief(memory[key])}")
+            print(f"  {brief(key)} = {brief(memory[key])}")
 
 
 def _ending(outcome: pb.Outcome) -> str:

@@ -1,11 +1,12 @@
 import asyncio
 import json
 import os
+from datetime import UTC, datetime
 
 from tests.rig.fleet import TOOLRAIL
 from tests.rig.model import call, script
 
-HOSTILE = "\x1b]0;title\x07\x1b[2J[bold]\u202e:smile:"
+HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b[bold]\u202e:smile:"
 
 
 async def test_list_and_show(fleet, client):
@@ -54,21 +55,42 @@ async def on_a_terminal(fleet, *arguments):
     ours, theirs = os.openpty()
     with os.fdopen(ours, "rb", buffering=0) as screen, os.fdopen(theirs, "wb") as terminal:
         process = await asyncio.create_subprocess_exec(
-            *TOOLRAIL, *map(str, arguments), env=fleet.environment(), stdout=terminal
+            *TOOLRAIL,
+            *map(str, arguments),
+            env=fleet.environment(TERM="xterm", NO_COLOR=""),
+            stdout=terminal,
         )
         assert await process.wait() == 0
         return screen.read(4096).decode()
 
 
 async def test_users_text_stays_text_in_the_terminal(fleet, client):
+    since = datetime.now(UTC).isoformat()
     steps = [call("echo", value=HOSTILE), call(HOSTILE), call("remember", key=HOSTILE, value=1)]
     run = await client.run("agent", script(steps, text=HOSTILE), user=HOSTILE)
-    for command in [
+    waiting = await client.run("agent", script([call("guarded_write", label=HOSTILE)]))
+    made = {"id": "1", "function": {"name": HOSTILE, "arguments": HOSTILE}}
+    transcript = json.dumps([{"role": "assistant", "tool_calls": [made]}]).encode()
+    (imported,) = await client.import_sessions(transcript, agent=HOSTILE)
+    verdict = {"expected_tool": f"{HOSTILE}2", "by": HOSTILE, "note": HOSTILE}
+    await client.record_feedback((imported, 1), right_tool=False, **verdict)
+    commands = [
         ["sessions", "list"],
-        ["sessions", "show", run.session_id],
+        ["sessions", "show", run.session_id, "--full"],
+        ["sessions", "show", imported],
         ["replay", run.session_id],
+        ["replay", run.session_id, "--step", 2],
         ["calls", "list"],
-    ]:
-        status, out, _ = await fleet.toolrail(*command)
+        ["calls", "pending"],
+        ["stats", "--since", since],
+    ]
+    for status, out, err in await asyncio.gather(*(fleet.toolrail(*each) for each in commands)):
         assert status == 0 and "[bold]" in out and ":smile:" in out
-        assert not set("\x1b\x07\u202e") & set(out)
+        assert not set("\x1b\x07\x9b\u202e") & set(out + err)
+    await client.cancel(waiting)
+
+
+async def test_a_session_is_shown_in_colour_on_a_terminal(fleet, client):
+    run = await client.run("brief", script([call("read", label="a")], text="Done."))
+    shown = await on_a_terminal(fleet, "sessions", "show", run.session_id)
+    assert "\x1b[32m  ✓ 1 \x1b[0mread" in shown

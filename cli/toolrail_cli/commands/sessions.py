@@ -68,7 +68,8 @@ def show(
             print_json(documents.session(session) | {"log": list(map(documents.message, events))})
             return
         whom = f" for {brief(session.user)}" if session.user else ""
-        out.print(f"Session {session.id} with {session.agent}{whom}: {session.runs[-1].status}")
+        status = session.runs[-1].status
+        out.print(f"Session {session.id} with {brief(session.agent, 256)}{whom}: {status}")
         narrator = Narrator(width=None if full else 200)
         for event in events:
             narrator.tell(event)
