@@ -7,6 +7,7 @@ import typer
 from toolrail.errors import ToolrailError
 from toolrail_cli.commands import (
     archives,
+    call,
     calls,
     catalog,
     files,
@@ -40,6 +41,7 @@ for _command in (
     services.worker,
     services.gateway,
     services.migrate,
+    call.call,
     replay.replay,
     archives.fork,
     stats.stats,

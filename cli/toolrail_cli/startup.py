@@ -16,6 +16,7 @@ _MODULES = {
     "coordinator": ("aiohttp", "asyncpg", "jsonschema_rs", "redis", "sqlalchemy", "uvloop"),
     "gateway": ("cryptography", "jinja2", "starlette", "uvicorn", "uvloop"),
     "models": ("aiohttp", "ray", "starlette"),
+    "testing": ("jsonschema_rs",),
     "worker": ("celery", "jsonschema_rs", "psutil", "redis", "uvloop"),
 }
 _MODULES["stack"] = (*_MODULES["coordinator"], *_MODULES["gateway"], *_MODULES["worker"], "rattler")

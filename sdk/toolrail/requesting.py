@@ -7,7 +7,7 @@ from typing import Any
 from toolrail.errors import RequestError
 from toolrail.payloads import chunks, is_storable, to_json
 from toolrail.v1.coordinator_pb2 import ForkSessionRequest, ImportSessionsRequest, StartRunRequest
-from toolrail.v1.event_pb2 import ToolNames
+from toolrail.v1.event_pb2 import RunStarted, ToolNames
 
 
 def start_request(
@@ -33,6 +33,19 @@ def start_request(
         tools=None if tools is None else _tool_names(tools),
         request_id=request_id or uuid.uuid4().hex,
         interrupt=interrupt,
+    )
+
+
+def run_started(request: StartRunRequest, run_id: str, context_names: Sequence[str]) -> RunStarted:
+    """What the log holds of the request."""
+    return RunStarted(
+        run_id=run_id,
+        agent=request.agent,
+        input=request.input,
+        user=request.user,
+        context_names=context_names,
+        memory=request.memory,
+        tools=request.tools if request.HasField("tools") else None,
     )
 
 

@@ -18,6 +18,7 @@ class InMemory:
         self._inbox: list[Letter] = []
         self._driver: Driver | None = None
         self._is_committing = False
+        self._loop = asyncio.get_running_loop()
 
     async def drive(
         self,
@@ -28,9 +29,12 @@ class InMemory:
     ) -> None:
         """Return when the run has ended or is waiting, with nothing in the inbox."""
         surroundings = Surroundings(lambda: catalog, model, attempts, self._read_inbox, sessions)
-        self._driver = Driver(self.log, surroundings)
-        self._driver.nudge()
-        await self._driver.drive()
+        while True:
+            self._driver = Driver(self.log, surroundings)
+            self._driver.nudge()
+            await self._driver.drive()
+            if not self._inbox:
+                return
 
     def post(self, command: Event, context: str | None = "") -> None:
         self._inbox.append((command, context))
@@ -40,7 +44,7 @@ class InMemory:
     def add(self, source: Log, *, urgent: bool) -> None:
         if not self._is_committing:
             self._is_committing = True
-            asyncio.get_running_loop().call_soon(self._commit)
+            self._loop.call_soon_threadsafe(self._commit)  # a tool's thread may save a checkpoint
 
     def _commit(self) -> None:
         self._is_committing = False

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from toolrail import trials
 from toolrail.errors import RequestError, SetupError
 from toolrail.signatures import describe_faults
-from toolrail_cli.trials.files import read_documents
+from toolrail_cli.reading import read_documents
 
 
 class Case(BaseModel):

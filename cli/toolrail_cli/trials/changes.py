@@ -4,8 +4,8 @@ from typing import Any
 
 from toolrail.errors import SetupError
 from toolrail.trials import Changes
+from toolrail_cli.reading import read_object
 from toolrail_cli.startup import require_extra
-from toolrail_cli.trials.files import read_documents
 
 
 def read_changes(
@@ -40,9 +40,7 @@ def _schema(flag: str) -> tuple[str, dict[str, Any]]:
     tool, _, path = flag.partition("=")
     if not (tool and path):
         raise SetupError(f"--schema is {flag!r}. Write it as TOOL=FILE.")
-    match [each.value for each in read_documents(path)]:
-        case [{"type": "function"} | {"name": str(), "parameters": dict()}]:
+    match schema := read_object(path):
+        case {"type": "function"} | {"name": str(), "parameters": dict()}:
             raise SetupError(f"{path} holds a whole tool. Keep only its `parameters`.")
-        case [dict(schema)]:
-            return tool, schema
-    raise SetupError(f"{path} must hold one JSON Schema, as an object.")
+    return tool, schema

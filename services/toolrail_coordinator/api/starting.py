@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from grpc import StatusCode
 
 from toolrail.payloads import storable
+from toolrail.requesting import run_started
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.api.refusals import (
@@ -70,16 +71,8 @@ class StartingService(WatchingService):
         if not request.input.strip():
             raise invalid("The input is empty. Send the user's message.")
         session_id = checked_session_id(request.session_id) if request.session_id else new_id()
-        started = pb.RunStarted(
-            run_id=new_id(),
-            agent=request.agent,
-            input=request.input,
-            user=request.user,
-            context_names=context_names(request.context),
-            traceparent=request_traceparent.get(),
-            memory=request.memory,
-            tools=request.tools if request.HasField("tools") else None,
-        )
+        started = run_started(request, new_id(), context_names(request.context))
+        started.traceparent = request_traceparent.get()
         return Start(
             tenant=tenant,
             session_id=session_id,

@@ -1,6 +1,7 @@
-"""Reading the JSON or JSON Lines files that a trial is given."""
+"""Reading the JSON or JSON Lines files that a command is given."""
 
 from pathlib import Path
+from typing import Any
 
 from toolrail.errors import SetupError
 from toolrail_coordinator.core.archives.documents import ArchiveError, Document, documents
@@ -19,3 +20,10 @@ def read_documents(path: str) -> list[Document]:
         raise SetupError(f"Cannot read {path}: {error.strerror}.") from error
     except ArchiveError as error:
         raise SetupError(f"{path}: {error}") from error
+
+
+def read_object(path: str) -> dict[str, Any]:
+    match [each.value for each in read_documents(path)]:
+        case [dict(value)]:
+            return value
+    raise SetupError(f"{path} must hold one JSON object.")

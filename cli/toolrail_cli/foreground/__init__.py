@@ -1,0 +1,1 @@
+"""`toolrail call`: what one call is given, and running it in this process."""
