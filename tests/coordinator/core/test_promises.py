@@ -148,6 +148,9 @@ class Sessions(RuleBasedStateMachine):
             world.send(call)
         for _ in range(random.choice([0, 1, 1, 1, 2])):
             world.ask_for_go_ahead(call)
+        for token, delivery in list(world.deliveries.items()):
+            if delivery.asked.number == call.number and random.random() < 0.7:
+                world.checkpoint(call, token)
         if random.random() < 0.6:
             memory = {random.choice("aab"): random.choice(["", *"123456"])}
             approval = random.choice([None, pb.ApprovalWanted(summary="Sure?")])

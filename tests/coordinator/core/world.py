@@ -11,6 +11,7 @@ from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import EFFECT_WRITE
 from toolrail_coordinator.core import commands, results
 from toolrail_coordinator.core.asking import AskModel
+from toolrail_coordinator.core.attempting import attempt_at
 from toolrail_coordinator.core.decide import Record, Rest, RunCalls, decide
 from toolrail_coordinator.core.views import run_view
 
@@ -29,6 +30,9 @@ TOOLS = {
         write("expiring_write", keys=KEY, approval=True, approval_seconds=60),
         write("hand_over", ends_run=True),
         read("poll", polled=True),
+        read("job", hook_seconds=5, retries=1),
+        write("write_job", keys=KEY, hook_seconds=5),
+        write("idempotent_job", keys=KEY, hook_seconds=5, idempotent=True, retries=2),
     )
 }
 BAD_ARGUMENTS = ['{"id": ', '{"id": "x"}']
@@ -77,6 +81,9 @@ class Delivery:
     asked: Asked
     ran: bool
     is_check: bool = False
+    is_hook: bool = False
+    saved: int = 0
+    """The last checkpoint that it was told is committed. Each is greater than those before."""
     outcome: pb.Outcome | None = None
 
 
@@ -123,10 +130,10 @@ class World:
         assert kept >= self.committed
         self.log = Log(self.log.stored[:kept], self.log.now)
         self.commit()
-        tokens = {each.token for each in self.logged("attempt_sent")}
+        tokens = {each.token for each in (*self.logged("attempt_sent"), *self.logged("hook_sent"))}
         for token, delivery in self.deliveries.items():
             if token not in tokens:
-                is_write = delivery.asked.is_write and not delivery.is_check
+                is_write = delivery.asked.is_write and not (delivery.is_check or delivery.is_hook)
                 assert not (is_write and delivery.ran), "a write left no trace"
                 delivery.asked = replace(delivery.asked, number=0)
 
@@ -167,10 +174,31 @@ class World:
 
     def send(self, call):
         asked, token = self.asked[call.number], b"%d" % len(self.deliveries)
-        is_check = self._is_checking(asked)
-        self._check_may_be_attempted(asked, is_check)
-        self.deliveries[token] = Delivery(asked, is_check or not asked.is_write, is_check)
-        self.append(pb.Event(attempt_sent=pb.AttemptSent(call=call.number, token=token)))
+        is_check, attempt = self._is_checking(asked), attempt_at(self.session, call, token, "")
+        saved = max((each.saved for each in self._deliveries(call.number)), default=0)
+        assert int(attempt.checkpoint or 0) >= saved, "an attempt missed the last checkpoint"
+        if attempt.checkpoint:
+            self.commit()
+        if attempt.is_hook:
+            self._check_hook_may_run(asked)
+        else:
+            self._check_may_be_attempted(asked, is_check)
+        ran = is_check or attempt.is_hook or not asked.is_write
+        self.deliveries[token] = Delivery(asked, ran, is_check, attempt.is_hook)
+        self.append(results.send(call, token))
+
+    def checkpoint(self, call, token):
+        """Any attempt at the call may send one, however long ago it was given up for lost."""
+        delivery, value = self.deliveries[token], self.session.head
+        if delivery.is_check or delivery.is_hook or not delivery.ran:
+            return
+        saved = results.save(call, token, str(value))
+        if delivery.outcome and not (call.open_attempt and call.open_attempt.token == token):
+            assert not saved, "a stale attempt saved a checkpoint"
+        elif not delivery.outcome:
+            self.append(saved)
+            self.commit()
+            delivery.saved = value
 
     def give_up(self, call):
         """No permit came, or the tool's breaker is open."""
@@ -179,7 +207,9 @@ class World:
     def ask_for_go_ahead(self, call):
         """Redis may deliver an attempt any number of times, and each delivery asks."""
         delivery = self.deliveries[call.open_attempt.token]
-        if delivery.is_check or not delivery.asked.is_write or delivery.outcome:
+        if delivery.is_hook:
+            assert not (call.needs_grant or call.must_stop), "a hook was held back"
+        if delivery.is_check or delivery.is_hook or not delivery.asked.is_write or delivery.outcome:
             return
         if granted := results.grant(call, "worker", b"nonce"):
             assert not delivery.ran, "an attempt got two go-aheads"
@@ -245,7 +275,7 @@ class World:
     def _deliveries(self, number):
         """Those of its check until that has passed, and then those of the tool."""
         is_check = self._is_checking(self.asked[number])
-        found = self.deliveries.values()
+        found = [each for each in self.deliveries.values() if not each.is_hook]
         return [each for each in found if (each.asked.number, each.is_check) == (number, is_check)]
 
     def _is_checking(self, asked):
@@ -257,7 +287,18 @@ class World:
         cancels = self.logged("cancel_requested")
         return any(each.run_id == run.id and each.call in (0, number) for each in cancels)
 
+    def _hooks(self, number):
+        return [e for e in self.deliveries.values() if e.is_hook and e.asked.number == number]
+
+    def _check_hook_may_run(self, asked):
+        assert TOOLS[asked.name].hook_seconds and self.logged("checkpoint_saved", asked.number)
+        assert not self.logged("call_ended", asked.number), "a hook ran after the result"
+        assert all(e.outcome for e in self._deliveries(asked.number)), "a hook ran beside its tool"
+        endings = [each.outcome.ending for each in self.logged("hook_ended", asked.number)]
+        assert pb.ENDING_RETURNED not in endings, "a hook ran again after it had worked"
+
     def _check_may_be_attempted(self, asked, is_check):
+        assert not self._hooks(asked.number), "a call was resumed after its hook had run"
         assert asked.id is not None, "a bad call was attempted"
         ended = {each.call: each for each in self.logged("call_ended")}
         assert asked.number not in ended, "a call was attempted after its result"
@@ -287,12 +328,16 @@ class World:
         assert all(outcomes), "a call ended while its attempt was running"
         last = outcomes[-1] if outcomes else pb.Outcome()
         assert result.HasField("failure") == (last.ending != pb.ENDING_RETURNED)
+        had_last_word = last.ending in (pb.ENDING_REFUSED, pb.ENDING_INVALID_OUTPUT)
+        is_given_up = result.HasField("failure") and not (had_last_word and not last.transient)
+        has_job = self.logged("checkpoint_saved", result.call) and TOOLS[asked.name].hook_seconds
+        hooks = self.logged("hook_ended", result.call)
+        assert bool(hooks) == bool(is_given_up and has_job), "a hook was skipped, or had no cause"
         if not result.HasField("failure"):
             assert result.outcome.result == last.result
             return
         assert failure.error and failure.message
 
-        had_last_word = last.ending in (pb.ENDING_REFUSED, pb.ENDING_INVALID_OUTPUT)
         is_write = asked.is_write and not self._is_checking(asked)
         in_doubt = is_write and not (had_last_word and not last.transient)
         endings = {each.ending for each in outcomes}
