@@ -100,7 +100,8 @@ async def test_a_run_that_is_out_of_time_stops_the_job_and_says_why(fleet, clien
     assert run.status == "stopped" and "max_seconds is 1" in run.calls[0].message
     assert jobs(fleet, run, "stop") == jobs(fleet, run, "submit") != []
     assert (
-        "'impatient' has max_seconds=1, less than the timeout of shared_job" in fleet.workers[0].log
+        "'impatient' has max_seconds=1, no more than the timeout of shared_job"
+        in fleet.workers[0].log
     )
 
 

@@ -108,10 +108,11 @@ def _warn_of_assumed_effects(tools: Sequence[Tool]) -> None:
 def _warn_of_short_runs(app: App) -> None:
     timeouts = {tool.name: tool.timeout_seconds for tool in app.tools}
     for agent in app.agents:
-        if names := [each for each in agent.tools if 0 < agent.max_seconds < timeouts.get(each, 0)]:
+        names = [each for each in agent.tools if 0 < agent.max_seconds <= timeouts.get(each, 0)]
+        if names:
             logger.warning(
-                "Agent %r has max_seconds=%g, less than the timeout of %s, so a run may be out of "
-                "time before such a call ends. Raise max_seconds, or lower the timeout.",
+                "Agent %r has max_seconds=%g, no more than the timeout of %s, so a run may be out "
+                "of time before such a call ends. Raise max_seconds, or lower the timeout.",
                 agent.name,
                 agent.max_seconds,
                 ", ".join(names),

@@ -40,6 +40,7 @@ def get(
     ] = None,
     address: options.Address = None,
     data_dir: options.DataDir = None,
+    json: options.Json = False,
 ) -> None:
     """Download a file. Its own name is never used as a path."""
     from toolrail_cli.connecting import ask
