@@ -265,7 +265,7 @@ LOOKUP = {"name": "read", "arguments": {"label": "r"}, "result": {"id": 7}}
         ([[READ]], [LOOKUP], 'ID\\":7', [], True),
         ([[call("read", label=[])], [READ]], [LOOKUP], "", [], True),
         ([[READ, call("read", label="s")]], ["read", LOOKUP], "", [], True),
-        ([[READ]], [{"name": "read", "arguments": {"seconds": 0}}], "", [], True),
+        ([[READ]], [{"name": "read", "arguments": {"seconds": "0"}}], "", [], True),
         ([[READ]], [LOOKUP], "eight", ["The answer lacks 'eight'"], True),
         ([[READ]], ["read"], "7", ["It gave no answer. There is no result"], True),
         ([[WRITE]], [], "", ['It called write({"label": "w"}), which'], False),

@@ -31,7 +31,7 @@ def read_cases(path: str, agent: str | None) -> list[Case]:
         try:
             if not isinstance(value, dict):
                 raise SetupError("It is not a JSON object.")
-            case = Case.model_validate(value)
+            case = Case.model_validate({k: each for k, each in value.items() if each is not None})
             case.name, case.agent = case.name or where, case.agent or agent or ""
             if not case.agent:
                 raise SetupError("It names no agent. Give it an `agent`, or use --agent.")

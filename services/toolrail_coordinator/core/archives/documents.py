@@ -49,7 +49,8 @@ def documents(data: bytes) -> Iterator[Document]:
             check_depth(text[counted:at], value)
         except json.JSONDecodeError as error:
             where = f"Line {error.lineno}, column {error.colno}"
-            raise ArchiveError(f"{where} is not JSON: {error.msg}.") from error
+            near = " ".join(text[max(error.pos - 12, counted) : error.pos + 12].split())
+            raise ArchiveError(f"{where} is not JSON: {error.msg}, near {near!r}.") from error
         except (ValueError, RecursionError) as error:
             raise ArchiveError(f"The JSON at line {line} cannot be read: {error}.") from error
         yield Document(line, value)

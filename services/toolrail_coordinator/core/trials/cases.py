@@ -1,6 +1,7 @@
 """The script of a case, and the verdict on it."""
 
 import json
+import unicodedata
 from collections.abc import Container, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
@@ -13,10 +14,11 @@ from toolrail.v1.catalog_pb2 import (
     BUILT_IN_UNSPECIFIED,
     Tool,
 )
-from toolrail_coordinator.core.decoding.values import read_document, spelling
+from toolrail_coordinator.core.decoding.values import read_document, spelling, write
 from toolrail_coordinator.core.references import arguments_of
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.sameness import essence
+from toolrail_coordinator.core.schemas import compile_schema
 from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.core.trials.script import Script, returned
 from toolrail_coordinator.core.trials.sketches import clipped, sketch
@@ -73,7 +75,7 @@ class Expectation(Script):
                 yield f"It gave no answer. {ending}"
         elif tried.run.status != pb.RUN_STATUS_COMPLETED:
             yield f"The run did not complete. {tried.run.reason}"
-        elif self._case.answer.casefold() not in tried.run.output.casefold():
+        elif _folded(self._case.answer) not in _folded(tried.run.output):
             yield f"The answer lacks {self._case.answer!r}: {tried.run.output}"
 
     def _match(self, session: Session) -> dict[Call, api.ExpectedCall | None]:
@@ -98,8 +100,14 @@ class Expectation(Script):
             written = None
         if not isinstance(written, dict):
             raise CaseError(f"The arguments expected of {expected.name!r} are not a JSON object.")
-        spelled = _spelled(self._tools.get(expected.name) or Tool(), arguments)
+        tool = self._tools.get(expected.name) or Tool(parameters="{}")
+        converted = compile_schema(tool.parameters).fit(written).value  # as a model's would be
+        spelled = _spelled(tool, write(converted))
         return {name: spelled[name] for name in written}
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 def _judged(session: Session) -> list[Call]:
