@@ -49,6 +49,8 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.reactions
+	$(BIN)/python -m benchmarks.reloading
+	$(BIN)/python -m benchmarks.diffing
 
 bench-bfcl: $(INSTALLED)
 	$(BIN)/python -m benchmarks.bfcl $(ARGS)

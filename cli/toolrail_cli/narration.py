@@ -26,8 +26,11 @@ class Narrator:
         match event.WhichOneof("kind"):
             case "run_started" | "input_queued":
                 self._end_text()
-                text = event.run_started.input or event.input_queued.input.input
-                print("\n" + styled(f"> {inert(text)}", "bold"))
+                is_start = event.HasField("run_started")
+                taken = event.run_started if is_start else event.input_queued.input
+                if taken.instructions.text:
+                    self._note(f"Added instructions: {taken.instructions.text}")
+                print("\n" + styled(f"> {inert(taken.input)}", "bold"))
             case "text_delta":
                 self._is_mid_text = True
                 print(inert(event.text_delta.text), end="")

@@ -40,6 +40,7 @@ class StartOptions(TypedDict, total=False):
 
     session_id: str | None
     user: str | None
+    instructions: str | None
     context: Mapping[str, Any] | None
     memory: Mapping[str, Any] | None
     tools: Sequence[str] | None
@@ -90,6 +91,7 @@ class AsyncClient:
             input: The user's message.
             session_id: The session to continue. The default is a new one.
             user: Whom the session is for. Tools read it as `ctx.user`.
+            instructions: Added to the agent's for this run, such as today's date.
             context: JSON values that this run's tools read as `ctx.values`.
             memory: JSON values to put in working memory. Other keys stay as they are.
             tools: Those of the agent's tools that this run may use: names, or namespaces such as

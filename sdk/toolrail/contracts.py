@@ -6,6 +6,9 @@ from typing import Any
 
 from toolrail.v1.catalog_pb2 import EFFECT_READ, Tool
 
+USER_FIELD = "ctx.user"
+"""In a key template, the session's user. No Python parameter can have this name."""
+
 
 def contract_of(spec: Tool, parameters: dict[str, Any]) -> str:
     effect = "read" if spec.effect == EFFECT_READ else "write"

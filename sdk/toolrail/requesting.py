@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolrail.errors import RequestError
+from toolrail.instructions import added_instructions
 from toolrail.payloads import chunks, is_storable, to_json
 from toolrail.v1.coordinator_pb2 import ForkSessionRequest, ImportSessionsRequest, StartRunRequest
 from toolrail.v1.event_pb2 import RunStarted, ToolNames
@@ -16,6 +17,7 @@ def start_request(
     *,
     session_id: str | None = None,
     user: str | None = None,
+    instructions: str | None = None,
     context: Mapping[str, Any] | None = None,
     memory: Mapping[str, Any] | None = None,
     tools: Sequence[str] | None = None,
@@ -28,6 +30,7 @@ def start_request(
         input=input,
         session_id=session_id,
         user=user,
+        instructions=None if instructions is None else _text("`instructions`", instructions),
         context=as_context(context),
         memory=None if memory is None else _seed(memory),
         tools=None if tools is None else _tool_names(tools),
@@ -43,6 +46,7 @@ def run_started(request: StartRunRequest, run_id: str, context_names: Sequence[s
         agent=request.agent,
         input=request.input,
         user=request.user,
+        instructions=added_instructions(request.instructions),
         context_names=context_names,
         memory=request.memory,
         tools=request.tools if request.HasField("tools") else None,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from toolrail.checks import BoundCheck, Check
-from toolrail.contracts import contract_of
+from toolrail.contracts import USER_FIELD, contract_of
 from toolrail.errors import DefinitionError, checked_code
 from toolrail.hooks import BoundHook
 from toolrail.options import check_count, check_flags, check_name, check_positive
@@ -72,7 +72,7 @@ class Tool(Generic[P, R]):
         errors: What each code of its `ToolError`s means and what to do, which the model sees.
         effect: "read" if it changes nothing, otherwise "write", which is also assumed.
         idempotent: Whether a write may be attempted again after an interruption.
-        key: Templates such as "order:{order_id}". Writes on one key never overlap.
+        key: Templates such as "cart:{ctx.user}:{item}". Writes on one key never overlap.
         approval: Whether every call waits for a person.
         check: Runs before each call, as a read, with whichever of the function's parameters it
             names. It returns None, raises `ToolError`, or returns an `Approval`.
@@ -305,8 +305,14 @@ def _check_key(owner: str, template: str, parameters: dict[str, Any]) -> None:
             f'The key {template!r} of {owner} is not a template. Use one like "order:{{order_id}}".'
         )
     for field in re.findall(r"\{([^{}]*)\}", template):
-        if field not in parameters.get("properties", {}):
+        is_parameter = field in parameters.get("properties", {})
+        if is_parameter and field == USER_FIELD:
+            raise DefinitionError(
+                f"In the key {template!r} of {owner}, {field!r} is the session's user. Rename the "
+                "parameter of that name."
+            )
+        if not is_parameter and field != USER_FIELD:
             raise DefinitionError(
                 f"The key {template!r} of {owner} names {field!r}, which is not one of its "
-                "parameters. Put only a parameter's name between braces."
+                f"parameters. Put only a parameter's name, or {USER_FIELD}, between braces."
             )

@@ -109,9 +109,10 @@ async def test_one_run_spans_apps_that_do_not_import_each_other(tmp_path):
     text = script([call("plot", gate="legend.py")])
     async with scripted_model() as model:
         arguments = ["run", "desk.py", "team/charts.py", text, "--json", "--model-url", model.url]
-        status, out, err = await toolrail(*arguments, cwd=tmp_path)
+        status, out, err = await toolrail(*arguments, "--instructions", "Be calm.", cwd=tmp_path)
     assert status == 0, err
     assert json.loads(out)["output"] == '["red."]'
+    assert b"Be calm." in model.requests[json.loads(out)["session_id"]][0]
 
     status, _, err = await toolrail("dev", "desk.py", "team/desk.py", cwd=tmp_path)
     assert status == 1 and "2 apps are named 'desk'" in err

@@ -58,6 +58,7 @@ def needs(tmp_path, monkeypatch):
         ("get = functools.partial(connect)\n" + TOOL + "get(ctx)", "pool"),
         ("@tool\ndef u(ctx: Context): connect(ctx)\n" + TOOL + "u(ctx)", "pool"),
         ("@tool(check=lambda ctx: connect(ctx))\ndef t(): ...", "pool"),
+        ("def h(ctx: Context, job): connect(ctx)\n@tool(on_cancel=h)\ndef t(): ...", "pool"),
         (TOOL + "import json, wave", ""),
         (TOOL + "from later import anything", "model pool"),
         (TOOL + "ctx.resource(getattr(store, ctx.user))", "model pool"),

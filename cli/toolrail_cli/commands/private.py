@@ -52,6 +52,9 @@ def run(
     agent: Annotated[str | None, typer.Option(help="Which agent, if there are several.")] = None,
     session: Session = None,
     user: Annotated[str | None, typer.Option(help="Whom the session is for.")] = None,
+    instructions: Annotated[
+        str | None, typer.Option(help="Added to the agent's instructions for this run.")
+    ] = None,
     memory: Annotated[
         str | None, typer.Option(metavar="JSON", help="An object to put in working memory.")
     ] = None,
@@ -71,7 +74,16 @@ def run(
     folder = data_dir or options.DEFAULT_DATA_DIR
     plan = Plan(apps, folder, database_url, redis_url, model_url, model, gguf)
     seed = None if memory is None else _read_seed(memory)
-    if not run_once(plan, agent, input, session_id=session, user=user, memory=seed, as_json=json):
+    if not run_once(
+        plan,
+        agent,
+        input,
+        session_id=session,
+        user=user,
+        instructions=instructions,
+        memory=seed,
+        as_json=json,
+    ):
         raise typer.Exit(1)
 
 

@@ -40,6 +40,7 @@ class Setting(TypedDict, total=False):
 class RunOptions(TypedDict, total=False):
     """As for a client's `run`."""
 
+    instructions: str | None
     tools: Sequence[str] | None
     interrupt: bool
 

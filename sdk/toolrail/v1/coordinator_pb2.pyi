@@ -267,6 +267,7 @@ class StartRunRequest(google.protobuf.message.Message):
     INTERRUPT_FIELD_NUMBER: builtins.int
     MEMORY_FIELD_NUMBER: builtins.int
     TOOLS_FIELD_NUMBER: builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: builtins.int
     agent: builtins.str
     """The agent's name."""
     input: builtins.str
@@ -281,6 +282,8 @@ class StartRunRequest(google.protobuf.message.Message):
     """Values for this run's tools, as a JSON object. The model never sees them."""
     interrupt: builtins.bool
     """If the session has a run under way: whether to cut its step short, and not wait for the next."""
+    instructions: builtins.str
+    """Added to the agent's instructions for this run, up to 64 KiB."""
     @property
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Values to put in working memory, as JSON text."""
@@ -301,9 +304,10 @@ class StartRunRequest(google.protobuf.message.Message):
         interrupt: builtins.bool | None = ...,
         memory: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         tools: toolrail.v1.event_pb2.ToolNames | None = ...,
+        instructions: builtins.str | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["tools", b"tools"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context", b"context", "input", b"input", "interrupt", b"interrupt", "memory", b"memory", "request_id", b"request_id", "session_id", b"session_id", "tools", b"tools", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context", b"context", "input", b"input", "instructions", b"instructions", "interrupt", b"interrupt", "memory", b"memory", "request_id", b"request_id", "session_id", b"session_id", "tools", b"tools", "user", b"user"]) -> None: ...
 
 global___StartRunRequest = StartRunRequest
 

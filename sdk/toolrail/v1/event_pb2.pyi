@@ -418,6 +418,7 @@ class RunStarted(google.protobuf.message.Message):
     MEMORY_FIELD_NUMBER: builtins.int
     TOOLS_FIELD_NUMBER: builtins.int
     PARENT_FIELD_NUMBER: builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run's id."""
     agent: builtins.str
@@ -444,6 +445,10 @@ class RunStarted(google.protobuf.message.Message):
     def parent(self) -> global___Parent:
         """Set in a child session."""
 
+    @property
+    def instructions(self) -> global___AddedInstructions:
+        """What the caller added to the agent's instructions."""
+
     def __init__(
         self,
         *,
@@ -456,11 +461,34 @@ class RunStarted(google.protobuf.message.Message):
         memory: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         tools: global___ToolNames | None = ...,
         parent: global___Parent | None = ...,
+        instructions: global___AddedInstructions | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["parent", b"parent", "tools", b"tools"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context_names", b"context_names", "input", b"input", "memory", b"memory", "parent", b"parent", "run_id", b"run_id", "tools", b"tools", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["instructions", b"instructions", "parent", b"parent", "tools", b"tools"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context_names", b"context_names", "input", b"input", "instructions", b"instructions", "memory", b"memory", "parent", b"parent", "run_id", b"run_id", "tools", b"tools", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
 
 global___RunStarted = RunStarted
+
+@typing.final
+class AddedInstructions(google.protobuf.message.Message):
+    """Instructions for one run. The model reads both fields as one message, before the input."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HEADING_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    heading: builtins.str
+    """Our words, which say whose they are."""
+    text: builtins.str
+    """The caller's words."""
+    def __init__(
+        self,
+        *,
+        heading: builtins.str | None = ...,
+        text: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["heading", b"heading", "text", b"text"]) -> None: ...
+
+global___AddedInstructions = AddedInstructions
 
 @typing.final
 class ToolNames(google.protobuf.message.Message):

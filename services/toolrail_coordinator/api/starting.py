@@ -31,6 +31,7 @@ from toolrail_coordinator.store.leases import Leases, Start
 from toolrail_coordinator.store.log import stamp
 
 MAX_CONTEXT_BYTES = 2**20
+MAX_INSTRUCTIONS_BYTES = 2**16
 
 
 class StartingService(WatchingService):
@@ -70,6 +71,8 @@ class StartingService(WatchingService):
         check_labels(agent=request.agent, user=request.user, request_id=request.request_id)
         if not request.input.strip():
             raise invalid("The input is empty. Send the user's message.")
+        if len(request.instructions.encode()) > MAX_INSTRUCTIONS_BYTES:
+            raise invalid("`instructions` is larger than 64 KiB. Let a tool fetch the rest.")
         session_id = checked_session_id(request.session_id) if request.session_id else new_id()
         started = run_started(request, new_id(), context_names(request.context))
         started.traceparent = request_traceparent.get()
@@ -161,7 +164,7 @@ def _check_narrowing(toolbox: Toolbox, tools: pb.ToolNames) -> None:
 
 
 def _digest(request: api.StartRunRequest) -> bytes:
-    """The context is left out: a caller's token may have been renewed since the first try."""
+    """The context and instructions are left out: a token or a date may be new on a retry."""
     essence = "\0".join((request.agent, request.session_id, request.user, request.input))
     digest = hashlib.sha256(essence.encode())
     tools = sorted(set(request.tools.names)) if request.HasField("tools") else None

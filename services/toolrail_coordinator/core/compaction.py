@@ -4,7 +4,7 @@
 2. When the prompt is full, old results are masked: many at once, since each batch costs the
    server's cache everything after its first result.
 3. If that would free too little, the oldest messages give way to a summary. A reply and its
-   results go together, and the run's input stays.
+   results go together, and the run's input and added instructions stay.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,15 @@ from itertools import accumulate
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core.budget import Budget, fair_share
-from toolrail_coordinator.core.messages import Message, Replied, Result, Said, digest_of, text_of
+from toolrail_coordinator.core.messages import (
+    Instructed,
+    Message,
+    Replied,
+    Result,
+    Said,
+    digest_of,
+    text_of,
+)
 from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.core.tokens import estimate, fitting
 
@@ -86,11 +94,17 @@ def to_summarise(session: Session, budget: Budget) -> pb.HistorySummarised | Non
 
 
 def _inputs(session: Session, budget: Budget) -> list[int]:
-    """The places of the run's input: all of it if there is room, or else the latest."""
+    """The places of the run's input and added instructions, as far as there is room.
+
+    The earlier input goes first, and then the earlier instructions.
+    """
     messages, run = session.prompt.messages, len(session.runs)
     places = [at for at, each in enumerate(messages) if isinstance(each, Said) and each.run == run]
-    fits = sum(messages[at].tokens for at in places) <= budget.messages / 2
-    return places if fits else places[-1:]
+    added = [at for at in places if isinstance(messages[at], Instructed)]
+    for kept in (places, added + places[-1:]):
+        if sum(messages[at].tokens for at in kept) <= budget.messages / 2:
+            return kept
+    return added[-1:] + places[-1:]
 
 
 def _last_reply(messages: Sequence[Message]) -> int:

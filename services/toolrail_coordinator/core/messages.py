@@ -8,7 +8,7 @@ import hashlib
 from dataclasses import dataclass, field
 
 from toolrail.payloads import to_json
-from toolrail.v1.event_pb2 import CallEnded, Clip, ModelReplied
+from toolrail.v1.event_pb2 import CallEnded, Clip, ModelReplied, RunStarted
 from toolrail_coordinator.core.tokens import estimate
 
 
@@ -44,6 +44,11 @@ class Said(_Rendered):
 
     def fields(self) -> dict[str, object]:
         return {"role": "user", "content": self.text}
+
+
+@dataclass(slots=True, eq=False)
+class Instructed(Said):
+    """What the caller added to the instructions for a run."""
 
 
 @dataclass(slots=True, eq=False)
@@ -84,6 +89,13 @@ class Result(_Rendered):
 
 
 Message = Said | Replied | Result
+
+
+def said_with(taken: RunStarted, run: int = 0) -> list[Said]:
+    """The messages that an input brings."""
+    added = taken.instructions
+    before = [Instructed(added.heading + added.text, run)] if added.text else []
+    return [*before, Said(taken.input, run)]
 
 
 def text_of(ended: CallEnded) -> str:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from toolrail.contracts import USER_FIELD
 from toolrail.payloads import storable
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import Tool
@@ -18,6 +19,7 @@ from toolrail_coordinator.core.decoding.values import fraction, integer, spellin
 from toolrail_coordinator.core.schemas import compile_schema, forms_of, types_of
 
 _FIELD = re.compile(r"\{([^{}]*)\}")
+_COLON_THEN_FIELD = re.compile(r":[^{}]*\{")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*+")
 
 _Forms = list[dict[str, Any]]
@@ -36,14 +38,18 @@ def essence(tool: Tool, arguments: str) -> str:
     return spelling(reader.read(json.loads(arguments, parse_float=Decimal), reader.root))
 
 
-def keys_of(tool: Tool, arguments: dict[str, Any]) -> list[str]:
-    """The tool's key templates, filled in."""
+def keys_of(tool: Tool, arguments: dict[str, Any], user: str) -> list[str]:
+    """The tool's key templates, filled in. Values with colons between them never run together."""
     reader = _Reader(compile_schema(tool.parameters).root)
     forms = _possible(forms_of(reader.root, reader.root), arguments)
 
     def spell(field: re.Match[str]) -> str:
-        value = reader.member(arguments, field[1], forms)
-        return storable(value if isinstance(value, str) else spelling(value))
+        value = user if field[1] == USER_FIELD else reader.member(arguments, field[1], forms)
+        text = storable(value if isinstance(value, str) else spelling(value))
+        # Only where it must be: another tool may name the same key by one parameter.
+        if _COLON_THEN_FIELD.search(field.string, field.end()):
+            return text.replace("\\", "\\\\").replace(":", "\\:")
+        return text
 
     return sorted({_FIELD.sub(spell, template) for template in tool.keys})
 

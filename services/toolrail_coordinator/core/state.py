@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_READ_RESULT, Agent, Tool
 from toolrail.v1.file_pb2 import FileInfo
-from toolrail_coordinator.core.messages import Replied, Result, Said
+from toolrail_coordinator.core.messages import Replied, Result, Said, said_with
 from toolrail_coordinator.core.prompt import Measured, Prompt
 from toolrail_coordinator.core.runs import (
     OUTCOME_UNKNOWN,
@@ -344,7 +344,7 @@ class Session:
         self.prompt.pin(pinned)
 
     def _take_input(self, taken: pb.RunStarted) -> None:
-        self.prompt.messages.append(Said(taken.input, len(self.runs)))
+        self.prompt.messages += said_with(taken, len(self.runs))
         if taken.HasField("tools"):
             self.run.narrowings.append(taken.tools)
         if taken.memory:

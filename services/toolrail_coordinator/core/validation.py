@@ -186,7 +186,7 @@ def _fit(session: Session, call: pb.Call, tool: Tool, arguments: dict[str, Any])
     if fit.repairs:
         call.arguments = write(fit.value | {name: arguments[name] for name in values})
     if tool.keys:
-        call.keys.extend(keys_of(tool, fit.value))
+        call.keys.extend(keys_of(tool, fit.value, session.user))
     return fit.repairs
 
 

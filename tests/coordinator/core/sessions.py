@@ -59,8 +59,10 @@ class Log:
         self.stored.append(event.SerializeToString())
         self._index(event)
 
-    def start(self, text="Hello."):
-        started = pb.RunStarted(run_id=f"run-{len(self.session.runs)}", agent="agent", input=text)
+    def start(self, text="Hello.", **more):
+        started = pb.RunStarted(
+            run_id=f"run-{len(self.session.runs)}", agent="agent", input=text, **more
+        )
         self.append(pb.Event(run_started=started))
 
     def request(self):

@@ -10,7 +10,8 @@ from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from toolrail.payloads import storable, to_json
+from toolrail.instructions import instructions_in
+from toolrail.payloads import is_storable, storable, to_json
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import Agent
 from toolrail_coordinator.core import endings
@@ -53,7 +54,8 @@ def events_of(
     builder = _Builder(agent, now, new_id)
     for place, message in enumerate(messages, 1):
         try:
-            builder.add(message, is_first=place == 1)
+            if not builder.takes_instructions(*messages[place - 1 : place + 1]):
+                builder.add(message, is_first=place == 1)
         except ArchiveError as error:
             where = f"Message {place} of the transcript at line {transcript.line}"
             raise ArchiveError(f"{where} {error}") from None
@@ -68,6 +70,14 @@ class _Builder:
         self._session, self._events = Session(""), list[pb.Event]()
         self._pin = pb.Event(agent_pinned=pb.AgentPinned(agent=Agent(name=agent)))
         self._unanswered: list[tuple[Any, pb.Call]] = []
+        self._instructions: pb.AddedInstructions | None = None
+
+    def takes_instructions(self, message: Any, following: Any = None) -> bool:
+        """Whether the two are a run's added instructions and its input, just as we export them."""
+        if self._instructions or not (_is_plainly_said(message) and _is_plainly_said(following)):
+            return False
+        self._instructions = instructions_in(message["content"])
+        return self._instructions is not None
 
     def add(self, message: Any, *, is_first: bool) -> None:
         role = message.get("role") if isinstance(message, dict) else None
@@ -99,7 +109,10 @@ class _Builder:
     def _start_run(self, text: str, original: str) -> None:
         if self._events:
             self._end_run()
-        started = pb.RunStarted(run_id=self._new_id(), agent=self._agent, input=text)
+        started = pb.RunStarted(
+            run_id=self._new_id(), agent=self._agent, input=text, instructions=self._instructions
+        )
+        self._instructions = None
         self._append(pb.Event(run_started=started, original=original))
         if len(self._events) == 1:
             self._append(self._pin)
@@ -158,6 +171,11 @@ class _Builder:
         event.time.CopyFrom(self._now)
         self._session.apply(event)
         self._events.append(event)
+
+
+def _is_plainly_said(message: Any) -> bool:
+    text = message.get("content") if isinstance(message, dict) else None
+    return isinstance(text, str) and is_storable(text) and message == Said(text).fields()
 
 
 def _is_message(value: Any) -> bool:

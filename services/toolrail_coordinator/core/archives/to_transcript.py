@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core.archives.originals import Fields, restored
-from toolrail_coordinator.core.messages import Replied, Result, Said
+from toolrail_coordinator.core.messages import Replied, Result, Said, said_with
 from toolrail_coordinator.core.prompt import shown_tools
 
 
@@ -53,7 +53,7 @@ def _messages(events: Sequence[pb.Event]) -> Iterator[Fields | None]:
 
     for event in events:
         if event.HasField("input_queued"):
-            queued.append(event.input_queued.input.input)
+            queued += (each.text for each in said_with(event.input_queued.input))
         elif event.call_ended.call in ids:
             results.append(event)
         elif event.HasField("model_replied"):
@@ -69,7 +69,7 @@ def _messages(events: Sequence[pb.Event]) -> Iterator[Fields | None]:
 def _said(event: pb.Event, queued: list[str]) -> list[str]:
     match kind := event.WhichOneof("kind"):
         case "run_started":
-            return [event.run_started.input]
+            return [each.text for each in said_with(event.run_started)]
         case "input_delivered":
             texts, queued[:] = queued[:], []
             return texts
