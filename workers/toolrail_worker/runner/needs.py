@@ -14,7 +14,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, get_type_hints
 
@@ -28,6 +28,8 @@ Needs = tuple[Resource[Any], ...]
 
 _ANYTHING = object()
 """Where code leads that we cannot follow."""
+_MOST_MEMBERS = 10_000
+"""A larger collection is a table of data, and its first rows stand for the rest."""
 _DYNAMIC = frozenset({"__import__", "eval", "exec", "import_module"})
 
 
@@ -85,7 +87,9 @@ class _Graph:
         if issubclass(kind, type):
             is_ours = self._is_own(sys.modules.get(str(vars(holder).get("__module__"))))
             return [*vars(holder).values(), *holder.__bases__] if is_ours else ()
-        return () if issubclass(kind, Agent | FrameType) else gc.get_referents(holder)
+        if issubclass(kind, Agent | FrameType):
+            return ()
+        return islice(filter(gc.is_tracked, gc.get_referents(holder)), _MOST_MEMBERS)
 
     def _named_by(self, function: FunctionType) -> Iterator[object]:
         """A library's function matters only for what it wraps."""
