@@ -48,6 +48,7 @@ bench: $(INSTALLED)
 	benchmarks/run.sh $(ARGS)
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.reactions
 	$(BIN)/python -m benchmarks.reloading
 	$(BIN)/python -m benchmarks.diffing

@@ -36,7 +36,7 @@ async def take(folder, path):
             await page.goto(f"{url}/sessions/{run.session_id}")
             await log_in(page, name="support desk")
             await page.get_by_role("button", name="Approve").wait_for()
-            await page.screenshot(path=path)
+            await page.screenshot(path=path, animations="disabled")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The console in real Chromium, served by a real `toolrail gateway`."""
 
 import re
+import signal
 
 import pytest
 from aiohttp import web
@@ -139,6 +140,23 @@ async def test_html_in_a_result_stays_text_both_live_and_stored(page, client, fl
     await expect(page.locator("main img, main script")).to_have_count(0)
 
 
+async def test_a_long_call_shows_its_progress_until_its_run_is_cancelled(page, client):
+    run = await client.start("foreman", script([call("count_shared", times=3, until="never")]))
+    await page.goto(f"/sessions/{run.session_id}")
+    await expect(page.locator(".gist")).to_have_text("row 3")
+    await expect(page.get_by_role("progressbar")).to_have_js_property("value", 1)
+    await button(page, "Cancel run").click()
+    await expect(status(page)).to_have_text("cancelled")
+
+
+async def test_a_picture_that_a_tool_returns_is_shown(page, client):
+    picture = await page.screenshot(clip={"x": 0, "y": 0, "width": 7, "height": 5})
+    saving = call("save", hexadecimal=picture.hex(), media_type="image/png", name="corner.png")
+    run = await client.run("draughtsman", script([saving]))
+    await page.goto(f"/sessions/{run.session_id}/calls/1")
+    await expect(page.get_by_alt_text("corner.png")).to_have_js_property("naturalWidth", 7)
+
+
 async def test_another_sites_form_cannot_approve(page, client, gateway):
     """That site is on another port of our host, so the browser does send it the cookie."""
     run = await client.run("agent", script([call("guarded_write", label="forged")]))
@@ -158,6 +176,29 @@ async def test_another_sites_form_cannot_approve(page, client, gateway):
         await expect(page.get_by_text("sent from another site")).to_be_visible()
     assert (await client.get_run(run.session_id)).status == "waiting"
     await client.cancel(run)
+
+
+async def test_an_open_timeline_outlives_a_restart_of_its_gateway(browser, fleet, client):
+    port = free_port()
+
+    async def start():
+        service = fleet.spawn(["gateway", "--port", port], gateway_secret=SECRET)
+        return await service.says("is listening")
+
+    first = await start()
+    run = await client.run("agent", "Before")
+    async with await browser.new_context() as context:
+        page = await context.new_page()
+        await page.goto(f"http://127.0.0.1:{port}/sessions/{run.session_id}")
+        async with page.expect_response(re.compile("/live")):
+            await log_in(page)
+        first.signal(signal.SIGTERM)
+        assert await first.exit_status() == 0 and "Traceback" not in first.log
+        await expect(page.get_by_text("cannot be refreshed")).to_be_visible()
+        await client.run("agent", "After", session_id=run.session_id)
+        await start()
+        await expect(page.locator("#step-2")).to_contain_text("You said: After")
+        await expect(page.get_by_text("cannot be refreshed")).to_be_hidden()
 
 
 async def test_a_question_is_answered_without_javascript(browser, gateway, client):

@@ -4,20 +4,24 @@ import json
 import re
 import uuid
 
+import grpc
 import pytest
 
 from tests.rig.console import MARKUP, gateway, visitor
 from tests.rig.fleet import KEY, free_port
 from tests.rig.model import call, script
+from toolrail.v1.coordinator_pb2 import StartRunRequest
+from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 from toolrail_gateway.console.routes import PAGES
 from toolrail_gateway.console.visits import MAX_FORM_BYTES
 
+TRACES = "http://127.0.0.1:16686/trace/"
 PRIVATE = [(verb, path) for verb, path in PAGES if path != "/login"]
 
 
 @pytest.fixture(scope="module")
 async def url(fleet):
-    async with gateway(fleet.coordinators[0].address) as url:
+    async with gateway(fleet.coordinators[0].address, trace_url=TRACES + "{trace_id}") as url:
         yield url
 
 
@@ -208,6 +212,65 @@ async def test_feedback_shows_on_the_call_and_in_the_figures(person, client):
     assert "missing-description" in await person.read("/tools/echo")
     assert "/tools/from_schema" in await person.read("/tools?name=FROM")
     assert "<dt>Steps a run</dt>" in await person.read("/agents?window=hour")
+
+
+async def test_a_what_if_is_shown_beside_the_recording(person, client):
+    steps = [call("read", label="a")], [call("read", label=MARKUP)]
+    page = f"/sessions/{(await client.run('agent', script(*steps))).session_id}/replay"
+    assert "No step differs" in await (await person.post(page)).text()
+    schemas = {"read": {"type": "object", "properties": {"label": {"maxLength": 1}}}}
+    compared = await (await person.post(page, schemas=json.dumps(schemas), ask="never")).text()
+    assert re.findall(r"compared (\w*)", compared)[:2] == ["", "differs"]
+    assert "Call 2</a> of step 2" in compared and "<img src=x" not in compared
+    refused = await person.post(page, model="none", instructions="Keep me")
+    assert 400 <= refused.status < 500 and "Keep me</textarea>" in await refused.text()
+
+
+async def test_a_traced_run_links_to_its_trace(fleet, person):
+    metadata = ("authorization", f"Bearer {KEY}"), ("traceparent", f"00-{'a' * 32}-{'b' * 16}-01")
+    async with grpc.aio.insecure_channel(fleet.coordinators[0].address) as channel:
+        request = StartRunRequest(agent="agent", input="hello")
+        started = await CoordinatorServiceStub(channel).StartRun(request, metadata=metadata)
+    assert f'href="{TRACES}{"a" * 32}"' in await person.read(f"/sessions/{started.session_id}")
+
+
+async def test_a_parent_shows_what_its_sub_agent_waits_for_until_it_is_cancelled(person, client):
+    task = call("hand", task=script([call("pay", amount=321)]))
+    run = await client.run("boss", script([task]))
+    session, child = (f"/sessions/{each.session_id}" for each in (run, *run.pending))
+    assert f'action="{child}/calls/1/decision"' in await person.read(session)
+    assert f'href="{session}">Parent' in await person.read(child)
+    await person.post(f"{session}/cancel", run=run.id)
+    page = await person.read(session)
+    assert "pill cancelled" in page and "/decision" not in page
+
+
+async def test_an_imported_transcript_has_a_timeline(person, client):
+    made = {"id": "1", "type": "function", "function": call("look", at="it")}
+    messages = [
+        {"role": "user", "content": "Look."},
+        {"role": "assistant", "tool_calls": [made]},
+        {"role": "tool", "tool_call_id": "1", "content": "A heron"},
+    ]
+    (session_id,) = await client.import_sessions(json.dumps(messages).encode())
+    for page in ("", "/calls/1"):
+        assert "A heron" in await person.read(f"/sessions/{session_id}{page}")
+
+
+async def test_only_a_picture_that_can_hold_no_script_is_served_inline(person, client):
+    kinds = {"image/png": "inline", "image/svg+xml": "attachment", "text/html": "attachment"}
+    calls = [call("save", hexadecimal="3c", media_type=each, name='é";<b>') for each in kinds]
+    run = await client.run("draughtsman", script(calls))
+    for number, disposition in enumerate(kinds.values(), 1):
+        page = await person.read(f"/sessions/{run.session_id}/calls/{number}")
+        assert ('class="picture"' in page) == (disposition == "inline") and "<b>" not in page
+        (link,) = re.findall(r'href="([^"]+/files/\w+)"', page)
+        shown, saved = [await person.request("GET", link + each) for each in ("?inline=1", "")]
+        assert shown.content_disposition.type == disposition
+        assert shown.headers["Content-Security-Policy"].startswith("sandbox")
+        assert shown.headers["X-Content-Type-Options"] == "nosniff"
+        assert saved.content_type == "application/octet-stream"
+        assert (saved.content_disposition.filename, await saved.text("utf-8")) == ('é";<b>', "<")
 
 
 async def test_workers_and_exact_replay_are_shown(person, client, marked):

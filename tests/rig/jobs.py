@@ -105,6 +105,10 @@ async def draw(size: int, seed: int = 0, name: str = "chart.png") -> File:
     return File(drawing(size, seed), "image/png", name)
 
 
+async def save(hexadecimal: str, media_type: str, name: str) -> File:
+    return File(bytes.fromhex(hexadecimal), media_type, name)
+
+
 @tool(effect="write")
 def compile_report(charts: list[File]) -> Report:
     return Report(title="Q3", charts=[*charts, File(b"", "text/plain")])
@@ -128,6 +132,7 @@ JOBS = [
 ]
 FILING = [
     tool(effect="read")(draw),
+    tool(effect="read")(save),
     tool(effect="read")(weigh),
     tool(name="draw_isolated", effect="read", isolated=True)(draw),
     compile_report,

@@ -49,6 +49,8 @@ PAGES: dict[tuple[str, str], Page] = {
     ("GET", f"{_SESSION}/fork"): forks.form,
     ("POST", f"{_SESSION}/fork"): forks.fork,
     ("GET", f"{_SESSION}/replay"): replays.exact,
+    ("POST", f"{_SESSION}/replay"): replays.what_if,
+    ("GET", f"{_SESSION}/files/{{file}}"): calls.file,
     ("GET", _STEP): sessions.prompt,
     ("GET", f"{_STEP}/request"): sessions.request,
     ("GET", _CALL): calls.call,

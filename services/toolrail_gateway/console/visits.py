@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -134,8 +134,10 @@ def redirect(path: str) -> Response:
 
 
 def attachment(data: bytes, name: str) -> Response:
-    """`name` is ours, not a user's."""
-    headers = {"content-disposition": f'attachment; filename="{name}"'}
+    headers = {
+        "content-disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
+        "content-security-policy": "sandbox; default-src 'none'; frame-ancestors 'none'",
+    }
     return Response(data, headers=headers, media_type="application/octet-stream")
 
 

@@ -7,6 +7,8 @@ from toolrail_gateway.console.paging import page_of
 from toolrail_gateway.console.visits import Visit, attachment, invalid, redirect
 
 _CHARACTERS = 50_000
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""The only types that a browser is let show. SVG and HTML can hold scripts."""
 
 
 async def call(visit: Visit) -> Response:
@@ -15,6 +17,7 @@ async def call(visit: Visit) -> Response:
         "call",
         session=await visit.caller.get_summary(visit.session_id),
         call=found,
+        pictures=_PICTURES,
         result=page_of(found.result or "", _CHARACTERS, visit.integer("page", 1)),
     )
 
@@ -29,6 +32,14 @@ async def result(visit: Visit) -> Response:
     if found.result is None:
         raise RequestError("NOT_FOUND", f"Call {found.number} has not succeeded.")
     return attachment(found.result.encode(), f"call-{found.number}-result.txt")
+
+
+async def file(visit: Visit) -> Response:
+    found = await visit.caller.download(visit.session_id, visit.request.path_params["file"])
+    response = attachment(found.data, found.name or found.id)
+    if visit.text("inline") and found.media_type in _PICTURES:
+        response.headers.update({"content-type": found.media_type, "content-disposition": "inline"})
+    return response
 
 
 async def give_feedback(visit: Visit) -> Response:

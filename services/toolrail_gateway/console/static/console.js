@@ -6,10 +6,11 @@
 "use strict";
 
 const LEAST_GAP_MS = 150;
+const ARMING_MS = 600;
 const served = new WeakMap(); // each child's HTML as it came, whatever has been typed in it since
 const progress = new Map();
 let draft = { request: 0, text: "" };
-let timer, stream, isFetching, isStale;
+let timer, stream, decisions, isFetching, isStale;
 
 const find = (selector) => document.querySelector(selector);
 const all = (selector) => document.querySelectorAll(selector);
@@ -20,6 +21,15 @@ function keepingTheEndInView(change) {
   const wasAtEnd = find("#end") && gap() < 40;
   change();
   if (wasAtEnd) scrollBy(0, gap());
+}
+
+// A click that was meant for another call's button, such as the second of two, must not land.
+function armDecisions() {
+  const now = [...all(".decision")].map((each) => each.id).join();
+  if (now === decisions) return;
+  decisions = now;
+  const inert = [{ pointerEvents: "none", opacity: 0.5 }, { pointerEvents: "none" }];
+  for (const button of all(".decision button")) button.animate(inert, ARMING_MS);
 }
 
 function update(region, fresh) {
@@ -54,6 +64,7 @@ async function refresh() {
     keepingTheEndInView(() => {
       for (const region of all("[data-live]")) update(region, page.getElementById(region.id));
       showTransients();
+      armDecisions();
     });
     find("#offline").hidden = true;
   } catch {
@@ -109,6 +120,7 @@ function watch() {
 }
 
 for (const child of all("[data-live] > *")) served.set(child, child.outerHTML);
+armDecisions();
 if (find("[data-live]")) {
   document.addEventListener("visibilitychange", () => (document.hidden ? watch() : refresh()));
   watch();
