@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import combinations, pairwise
+from itertools import islice, pairwise
 
 from toolrail.v1.catalog_pb2 import Agent, App, Tool
 from toolrail_coordinator.core.toolbox import matches
@@ -11,6 +11,7 @@ from toolrail_coordinator.lint.language import pairs, sentences, terms, words
 from toolrail_coordinator.lint.parameters import Parameter
 
 _MOST_TOOLS = 20
+_MOST_TWINS = 3
 _SUB_AGENT = "agent:"
 _ALIKE = 0.75
 _SOMEWHAT_ALIKE = 0.4
@@ -52,9 +53,14 @@ def overlapping_tools(app: App) -> Iterator[Finding]:
     for entry, agent in _sub_agents(app).items():
         as_tool = Tool(name=agent.name, description=agent.description, parameters="{}")
         purposes[entry] = _Purpose(as_tool)
-    for first, second in combinations(purposes, 2):
-        if _overlap(purposes[first], purposes[second]) and any({first, second} <= v for v in views):
-            name, is_agent = purposes[second].tool.name, second.startswith(_SUB_AGENT)
+    for place, (second, purpose) in enumerate(purposes.items()):
+        twins = (
+            first
+            for first in islice(purposes, place)
+            if _overlap(purposes[first], purpose) and any({first, second} <= v for v in views)
+        )
+        for first in islice(twins, _MOST_TWINS):  # or 1,000 alike would be 499,500 findings
+            name, is_agent = purpose.tool.name, second.startswith(_SUB_AGENT)
             yield Finding(
                 agent=name if is_agent else None,
                 tool=None if is_agent else name,
@@ -98,7 +104,8 @@ class _Purpose:
 
     def stands_out_from(self, other: "_Purpose") -> bool:
         """Whether it names the other, or its name and summary agree on a word that is its own."""
-        names_it = re.search(rf"(?a)\b{re.escape(other.tool.name)}\b", self.tool.description)
+        name, description = other.tool.name, self.tool.description
+        names_it = name in description and re.search(rf"(?a)\b{re.escape(name)}\b", description)
         own = (self.name & self.summary) - other.name - other.summary
         return bool(names_it or own or self.targets - other.targets)
 

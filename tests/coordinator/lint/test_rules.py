@@ -332,3 +332,9 @@ def test_an_agents_hidden_validator_is_not_linted():
 def test_too_many_tools_says_how_many_the_model_sees(limit, said):
     (found,) = findings(in_view(25, max_tools_shown=limit))
     assert said in found.problem
+
+
+def test_findings_grow_with_the_tools_and_not_with_their_pairs():
+    alike = App(tools=[make(GOOD, f"order_{n}").spec for n in range(30)])
+    found = [each.tool for each in lint(alike) if each.rule == "overlapping-tools"]
+    assert found.count("order_29") == 3 and len(found) < 3 * 30
