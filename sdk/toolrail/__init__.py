@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from toolrail.agents import Agent as Agent
+    from toolrail.batches import Batch as Batch
     from toolrail.checks import Approval as Approval
     from toolrail.client import AsyncClient as AsyncClient
     from toolrail.context import Context as Context
@@ -28,6 +29,7 @@ _HOMES = {
     "Agent": "agents",
     "Approval": "checks",
     "AsyncClient": "client",
+    "Batch": "batches",
     "Breaker": "tools",
     "Call": "views",
     "Client": "sync_client",

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
-from toolrail import trials
+from toolrail import batches, trials
 from toolrail.abridged import read_into, restore_calls, restore_events, restore_runs
 from toolrail.connection import Connection
 from toolrail.errors import RequestError
@@ -110,6 +110,45 @@ class AsyncClient:
                 input=input,
             )
         )
+
+    async def list_tools(
+        self,
+        form: batches.FormName = "openai",
+        *,
+        agent: str | None = None,
+        tools: Sequence[str] | None = None,
+    ) -> list[Any]:
+        """Definitions to give a model's API as its `tools`. `execute` takes the same scope."""
+        response = await self._connection.call(
+            "ListTools", batches.list_request(form, agent, tools)
+        )
+        return cast(list[Any], json.loads(response.definitions))
+
+    async def execute(
+        self, calls: object, **options: Unpack[batches.ExecuteOptions]
+    ) -> batches.Batch:
+        """Run the calls that your own loop's model made, until they end or wait for a person.
+
+        Args:
+            calls: An OpenAI or Anthropic response or message, or its calls: objects or dicts.
+            agent: They may call this agent's tools.
+            tools: Or these: names, namespaces such as "github.*", "*", or "agent:NAME".
+            conversation: A name of yours. One user's batches under one name share a session.
+            session_id: Instead of that, the session of an earlier batch.
+            user: Whom the session is for. Tools read it as `ctx.user`.
+            context: JSON values that the tools read as `ctx.values`.
+            request_id: An id of yours. Sending the calls with it again gives the first results.
+            wait_for_people: Return only once every call has its result.
+        """
+        request = batches.execute_request(calls, **options)
+        response = await self._connection.call("ExecuteCalls", request)
+        await restore_runs(self._connection, [response.run])
+        return batches.Batch(response.run, response.form)
+
+    async def finish(self, batch: batches.Batch) -> batches.Batch:
+        """Go on with a batch that was waiting, until it ends or waits for a person again."""
+        run = await self.wait(batch.session_id, run_id=batch.id)
+        return batches.Batch(run.proto, batch.form)
 
     async def wait(self, session_id: str, *, run_id: str | None = None) -> Run:
         """Wait until a run (by default the latest) ends or is waiting for a person."""

@@ -33,7 +33,7 @@ def start_request(
         instructions=None if instructions is None else _text("`instructions`", instructions),
         context=as_context(context),
         memory=None if memory is None else _seed(memory),
-        tools=None if tools is None else _tool_names(tools),
+        tools=None if tools is None else tool_names(tools),
         request_id=request_id or uuid.uuid4().hex,
         interrupt=interrupt,
     )
@@ -100,7 +100,7 @@ def _seed(memory: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _tool_names(tools: Sequence[str]) -> ToolNames:
+def tool_names(tools: Sequence[str]) -> ToolNames:
     if isinstance(tools, str):
         raise invalid(f"`tools` must be a list of names, such as [{tools!r}].")
     return ToolNames(names=[_text("A name in `tools`", name) for name in tools])

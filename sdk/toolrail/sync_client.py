@@ -66,6 +66,9 @@ class Client:
 
     run = _blocking(AsyncClient.run)
     start = _blocking(AsyncClient.start)
+    list_tools = _blocking(AsyncClient.list_tools)
+    execute = _blocking(AsyncClient.execute)
+    finish = _blocking(AsyncClient.finish)
     wait = _blocking(AsyncClient.wait)
     get_run = _blocking(AsyncClient.get_run)
     get_call = _blocking(AsyncClient.get_call)

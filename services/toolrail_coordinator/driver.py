@@ -15,6 +15,7 @@ from toolrail.v1 import catalog_pb2 as catalog
 from toolrail_coordinator.alarm import Alarm
 from toolrail_coordinator.core import paging, results
 from toolrail_coordinator.core.asking import AskModel
+from toolrail_coordinator.core.batches import TakeBatch
 from toolrail_coordinator.core.commands import accept
 from toolrail_coordinator.core.decide import Record, Rest, RunCalls, alarm, decide
 from toolrail_coordinator.core.endings import CheckAnswer
@@ -79,6 +80,9 @@ class Driver:
             case AskModel(after_seconds, use_fallback):
                 ask = partial(self.steps.ask_model, after_seconds, use_fallback)
                 self._keep_doing({_MODEL: ask})
+            case TakeBatch():
+                self._in_view.take_batch()
+                return False
             case CheckAnswer(answer):
                 self._keep_doing({_MODEL: partial(self.steps.check_answer, answer)})
             case RunCalls(calls):

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_SEARCH_TOOLS
-from toolrail_coordinator.core import built_ins, results
+from toolrail_coordinator.core import batches, built_ins, results
 from toolrail_coordinator.core.budget import Budget
 from toolrail_coordinator.core.catalog import Catalog, CatalogError
 from toolrail_coordinator.core.pinning import rearranged
 from toolrail_coordinator.core.replies import ModelError
 from toolrail_coordinator.core.runs import Call
+from toolrail_coordinator.core.scopes import Offer
 from toolrail_coordinator.core.toolbox import Toolbox, is_too_wide
 from toolrail_coordinator.store.log import Log
 
@@ -39,6 +40,16 @@ class InView:
                 return
             raise ModelError(str(error), transient=True) from error
         self._show(rearranged(session.pinned, pinned) if keeps else pinned)
+
+    def take_batch(self) -> None:
+        session = self._log.session
+        try:
+            offer = self._catalog().offer(session.run.started.batch.scope)
+        except CatalogError:  # it has left the catalog since the batch was accepted
+            offer = Offer([])
+        if pinned := batches.pin(session, offer):
+            self._log.append(pinned)
+        self._log.append(batches.reply(session, offer))
 
     def thin_out(self, budget: Budget) -> None:
         """Tools that can be searched for must leave the conversation room."""

@@ -20,6 +20,7 @@ from toolrail_coordinator.core.state import DamagedLogError, Session, fold
 from toolrail_coordinator.driver import Driver
 from toolrail_coordinator.observing import spans
 from toolrail_coordinator.parts import Parts
+from toolrail_coordinator.resting import Resting
 from toolrail_coordinator.store import copies
 from toolrail_coordinator.store.copies import Batch
 from toolrail_coordinator.store.database import Row, StoreError
@@ -64,6 +65,7 @@ class Owner:
         self._upkeep_leases = upkeep_leases
         self._mailbox = mailbox
         self._held: dict[str, _Held] = {}
+        self._resting = Resting()
         self._late: dict[bytes, asyncio.Task[None]] = {}
 
     def driver(self, session_id: str) -> Driver | None:
@@ -225,6 +227,7 @@ class Owner:
                 self._held[lease.session_id].driver = driver
                 log_about(lease.session_id, driver.log.session.run.started.traceparent)
                 await driver.drive()
+                self._resting.keep(driver.log)
         except* (LeaseLostError, StoreError):
             pass
         except* Exception:
@@ -236,7 +239,8 @@ class Owner:
         if row is None or (row.owner, row.fence) != (self._me, lease.fence):
             return None
         try:
-            session = await reader.load(lease.tenant, lease.session_id, row.head)
+            kept = self._resting.take(lease.session_id)
+            session = await reader.load(lease.tenant, lease.session_id, row.head, kept)
         except DamagedLogError as error:
             logger.error("Session %s cannot go on. %s", lease.session_id, error)
             if row.parent:

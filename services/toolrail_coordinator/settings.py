@@ -8,6 +8,8 @@ from toolrail.errors import SetupError
 
 DEFAULT_TENANT = "default"
 DEFAULT_MODEL = "default"
+NO_MODEL = "none"
+"""The URL with which a coordinator serves only tools."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class ModelSettings:
 
 def named_models(default: ModelSettings) -> dict[str, ModelSettings]:
     """The default, and each model that TOOLRAIL_MODELS lists, from the variables with its name."""
-    models = {DEFAULT_MODEL: default}
+    models = {} if default.url == NO_MODEL else {DEFAULT_MODEL: default}
     for name in os.getenv("TOOLRAIL_MODELS", "").replace(",", " ").split():
         prefix = f"TOOLRAIL_MODELS_{name.upper().replace('-', '_').replace('.', '_')}"
         url, context = os.getenv(f"{prefix}_URL"), os.getenv(f"{prefix}_CONTEXT", "")

@@ -32,7 +32,9 @@ DataDir = Annotated[
 ]
 DatabaseUrl = Annotated[str | None, setting("database-url", "Postgres, as postgresql://...")]
 RedisUrl = Annotated[str | None, setting("redis-url", "Redis, as redis://... or unix://...")]
-ModelUrl = Annotated[str | None, setting("model-url", "An OpenAI-compatible server, up to /v1.")]
+ModelUrl = Annotated[
+    str | None, setting("model-url", "An OpenAI-compatible server, up to /v1, or `none`.")
+]
 Model = Annotated[str | None, setting("model", "The model's name, if the server has several.")]
 Gguf = Annotated[Path | None, setting("gguf", "A GGUF file to serve, instead of a model URL.")]
 Port = Annotated[int, setting("port", "The port for gRPC.", min=1, max=65535)]

@@ -13,6 +13,7 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
+import toolrail.v1.batch_pb2
 import toolrail.v1.catalog_pb2
 import toolrail.v1.event_pb2
 import typing
@@ -340,6 +341,94 @@ class StartRunResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["joined", b"joined", "repeated", b"repeated", "run_id", b"run_id", "session_id", b"session_id"]) -> None: ...
 
 global___StartRunResponse = StartRunResponse
+
+@typing.final
+class ExecuteCallsRequest(google.protobuf.message.Message):
+    """Runs a batch. If its session has one under way, it waits for its turn."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    CONVERSATION_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
+    CONTEXT_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
+    WITHOUT_RESULTS_FIELD_NUMBER: builtins.int
+    calls: builtins.str
+    """JSON in any Form: a model's response or message, or an array of its calls."""
+    session_id: builtins.str
+    """The session of an earlier batch; empty for a new one."""
+    conversation: builtins.str
+    """Instead of that, a name of the caller's. One user's batches under one name share a session."""
+    request_id: builtins.str
+    """An id of the client's choosing. A repeat returns the first results and runs nothing."""
+    user: builtins.str
+    """Whom the session is for."""
+    context: builtins.str
+    """Values for the tools, as a JSON object."""
+    until: toolrail.v1.batch_pb2.Until.ValueType
+    """When to return."""
+    without_results: builtins.bool
+    """Whether to leave out `results`, which repeats what `run` has."""
+    @property
+    def scope(self) -> toolrail.v1.batch_pb2.Scope:
+        """What they may call."""
+
+    def __init__(
+        self,
+        *,
+        calls: builtins.str | None = ...,
+        scope: toolrail.v1.batch_pb2.Scope | None = ...,
+        session_id: builtins.str | None = ...,
+        conversation: builtins.str | None = ...,
+        request_id: builtins.str | None = ...,
+        user: builtins.str | None = ...,
+        context: builtins.str | None = ...,
+        until: toolrail.v1.batch_pb2.Until.ValueType | None = ...,
+        without_results: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["scope", b"scope"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "context", b"context", "conversation", b"conversation", "request_id", b"request_id", "scope", b"scope", "session_id", b"session_id", "until", b"until", "user", b"user", "without_results", b"without_results"]) -> None: ...
+
+global___ExecuteCallsRequest = ExecuteCallsRequest
+
+@typing.final
+class ExecuteCallsResponse(google.protobuf.message.Message):
+    """The batch."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: builtins.int
+    FORM_FIELD_NUMBER: builtins.int
+    RUN_FIELD_NUMBER: builtins.int
+    REPEATED_FIELD_NUMBER: builtins.int
+    results: builtins.str
+    """Once it has ended: a JSON array with each call's result, in the calls' order and form. It is
+    left out of a response that would be too large.
+    """
+    form: toolrail.v1.batch_pb2.Form.ValueType
+    """The form of the calls."""
+    repeated: builtins.bool
+    """Whether an earlier request with this request id had started it."""
+    @property
+    def run(self) -> global___RunView:
+        """Its run."""
+
+    def __init__(
+        self,
+        *,
+        results: builtins.str | None = ...,
+        form: toolrail.v1.batch_pb2.Form.ValueType | None = ...,
+        run: global___RunView | None = ...,
+        repeated: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["run", b"run"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["form", b"form", "repeated", b"repeated", "results", b"results", "run", b"run"]) -> None: ...
+
+global___ExecuteCallsResponse = ExecuteCallsResponse
 
 @typing.final
 class GetRunRequest(google.protobuf.message.Message):

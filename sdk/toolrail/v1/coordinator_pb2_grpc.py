@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from toolrail.v1 import batch_pb2 as toolrail_dot_v1_dot_batch__pb2
 from toolrail.v1 import catalog_view_pb2 as toolrail_dot_v1_dot_catalog__view__pb2
 from toolrail.v1 import coordinator_pb2 as toolrail_dot_v1_dot_coordinator__pb2
 from toolrail.v1 import file_pb2 as toolrail_dot_v1_dot_file__pb2
@@ -43,6 +44,16 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/StartRun',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.StartRunRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.StartRunResponse.FromString,
+                _registered_method=True)
+        self.ListTools = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/ListTools',
+                request_serializer=toolrail_dot_v1_dot_batch__pb2.ListToolsRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_batch__pb2.ListToolsResponse.FromString,
+                _registered_method=True)
+        self.ExecuteCalls = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/ExecuteCalls',
+                request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ExecuteCallsRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ExecuteCallsResponse.FromString,
                 _registered_method=True)
         self.GetRun = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/GetRun',
@@ -202,6 +213,20 @@ class CoordinatorServiceServicer(object):
 
     def StartRun(self, request, context):
         """Starts a run, or adds input to the session's run under way, and returns once that is committed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTools(self, request, context):
+        """Lists tools in the form that a model's API takes, for a caller with its own loop.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExecuteCalls(self, request, context):
+        """Runs a batch of calls from such a loop, and returns their results in the same form.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -425,6 +450,16 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.StartRunRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.StartRunResponse.SerializeToString,
             ),
+            'ListTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTools,
+                    request_deserializer=toolrail_dot_v1_dot_batch__pb2.ListToolsRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_batch__pb2.ListToolsResponse.SerializeToString,
+            ),
+            'ExecuteCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExecuteCalls,
+                    request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ExecuteCallsRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ExecuteCallsResponse.SerializeToString,
+            ),
             'GetRun': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRun,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.GetRunRequest.FromString,
@@ -604,6 +639,60 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/StartRun',
             toolrail_dot_v1_dot_coordinator__pb2.StartRunRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.StartRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/ListTools',
+            toolrail_dot_v1_dot_batch__pb2.ListToolsRequest.SerializeToString,
+            toolrail_dot_v1_dot_batch__pb2.ListToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExecuteCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/ExecuteCalls',
+            toolrail_dot_v1_dot_coordinator__pb2.ExecuteCallsRequest.SerializeToString,
+            toolrail_dot_v1_dot_coordinator__pb2.ExecuteCallsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -11,6 +11,7 @@ import abc
 import collections.abc
 import grpc
 import grpc.aio
+import toolrail.v1.batch_pb2
 import toolrail.v1.catalog_view_pb2
 import toolrail.v1.coordinator_pb2
 import toolrail.v1.file_pb2
@@ -34,6 +35,18 @@ class CoordinatorServiceStub:
         toolrail.v1.coordinator_pb2.StartRunResponse,
     ]
     """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
+
+    ListTools: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.batch_pb2.ListToolsRequest,
+        toolrail.v1.batch_pb2.ListToolsResponse,
+    ]
+    """Lists tools in the form that a model's API takes, for a caller with its own loop."""
+
+    ExecuteCalls: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.ExecuteCallsRequest,
+        toolrail.v1.coordinator_pb2.ExecuteCallsResponse,
+    ]
+    """Runs a batch of calls from such a loop, and returns their results in the same form."""
 
     GetRun: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.GetRunRequest,
@@ -223,6 +236,18 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.StartRunResponse,
     ]
     """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
+
+    ListTools: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.batch_pb2.ListToolsRequest,
+        toolrail.v1.batch_pb2.ListToolsResponse,
+    ]
+    """Lists tools in the form that a model's API takes, for a caller with its own loop."""
+
+    ExecuteCalls: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.coordinator_pb2.ExecuteCallsRequest,
+        toolrail.v1.coordinator_pb2.ExecuteCallsResponse,
+    ]
+    """Runs a batch of calls from such a loop, and returns their results in the same form."""
 
     GetRun: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.GetRunRequest,
@@ -414,6 +439,22 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.StartRunResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.StartRunResponse]]:
         """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
+
+    @abc.abstractmethod
+    def ListTools(
+        self,
+        request: toolrail.v1.batch_pb2.ListToolsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.batch_pb2.ListToolsResponse, collections.abc.Awaitable[toolrail.v1.batch_pb2.ListToolsResponse]]:
+        """Lists tools in the form that a model's API takes, for a caller with its own loop."""
+
+    @abc.abstractmethod
+    def ExecuteCalls(
+        self,
+        request: toolrail.v1.coordinator_pb2.ExecuteCallsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.coordinator_pb2.ExecuteCallsResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.ExecuteCallsResponse]]:
+        """Runs a batch of calls from such a loop, and returns their results in the same form."""
 
     @abc.abstractmethod
     def GetRun(

@@ -14,6 +14,7 @@ import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import sys
+import toolrail.v1.batch_pb2
 import toolrail.v1.catalog_pb2
 import toolrail.v1.file_pb2
 import typing
@@ -419,6 +420,7 @@ class RunStarted(google.protobuf.message.Message):
     TOOLS_FIELD_NUMBER: builtins.int
     PARENT_FIELD_NUMBER: builtins.int
     INSTRUCTIONS_FIELD_NUMBER: builtins.int
+    BATCH_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run's id."""
     agent: builtins.str
@@ -449,6 +451,10 @@ class RunStarted(google.protobuf.message.Message):
     def instructions(self) -> global___AddedInstructions:
         """What the caller added to the agent's instructions."""
 
+    @property
+    def batch(self) -> toolrail.v1.batch_pb2.Batch:
+        """Set if the caller wrote the run's one reply itself. There is then no input and no model."""
+
     def __init__(
         self,
         *,
@@ -462,9 +468,10 @@ class RunStarted(google.protobuf.message.Message):
         tools: global___ToolNames | None = ...,
         parent: global___Parent | None = ...,
         instructions: global___AddedInstructions | None = ...,
+        batch: toolrail.v1.batch_pb2.Batch | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["instructions", b"instructions", "parent", b"parent", "tools", b"tools"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context_names", b"context_names", "input", b"input", "instructions", b"instructions", "memory", b"memory", "parent", b"parent", "run_id", b"run_id", "tools", b"tools", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch", "instructions", b"instructions", "parent", b"parent", "tools", b"tools"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "batch", b"batch", "context_names", b"context_names", "input", b"input", "instructions", b"instructions", "memory", b"memory", "parent", b"parent", "run_id", b"run_id", "tools", b"tools", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
 
 global___RunStarted = RunStarted
 

@@ -28,6 +28,9 @@ def serialize(response: Message) -> bytes:
     match response:
         case api.GetRunResponse():
             _abridge_runs([response.run], excess)
+        case api.ExecuteCallsResponse():
+            response.results = ""
+            _abridge_runs([response.run], response.ByteSize() - BUDGET_BYTES)
         case api.GetSessionResponse():
             _abridge_runs(response.runs, excess)
         case api.ListFailedCallsResponse():

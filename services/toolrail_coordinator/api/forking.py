@@ -7,7 +7,13 @@ from grpc import StatusCode
 
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid, reused_request_id
+from toolrail_coordinator.api.refusals import (
+    RefusalError,
+    check_has_model,
+    check_labels,
+    invalid,
+    reused_request_id,
+)
 from toolrail_coordinator.api.starting import StartingService, context_names
 from toolrail_coordinator.core import forks
 from toolrail_coordinator.core.state import fold
@@ -23,6 +29,7 @@ class ForkingService(StartingService):
     ) -> api.ForkSessionResponse:
         check_labels(request_id=request.request_id)
         row = await self._row(tenant, request.session_id)
+        check_has_model(row, "It cannot go on by itself, so send the calls in a new batch.")
         if row.parent:
             message = f"The session is a sub-agent's. Fork its parent, {row.parent}."
             raise RefusalError(StatusCode.FAILED_PRECONDITION, message)

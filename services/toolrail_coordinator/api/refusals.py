@@ -4,6 +4,7 @@ import uuid
 
 from grpc import StatusCode
 
+from toolrail.forms import BATCH_AGENT
 from toolrail_coordinator.store.database import Row
 
 
@@ -41,6 +42,20 @@ def check_not_frozen(row: Row) -> None:
     """Going on with it could repeat what the original has done since."""
     if row.is_frozen:
         message = "The session was imported in the middle of a run, so it stays as it is. Fork it."
+        raise RefusalError(StatusCode.FAILED_PRECONDITION, message)
+
+
+def check_user(row: Row, user: str) -> None:
+    if user not in ("", row.end_user):
+        message = "The session belongs to another user. Start a new one."
+        raise RefusalError(StatusCode.PERMISSION_DENIED, message)
+
+
+def check_has_model(row: Row, instead: str) -> None:
+    if row.agent == BATCH_AGENT:
+        message = (
+            f"The session's calls came in batches from its caller, not from an agent. {instead}"
+        )
         raise RefusalError(StatusCode.FAILED_PRECONDITION, message)
 
 

@@ -8,6 +8,7 @@ from grpc import StatusCode
 
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.api.batching import BatchingService
 from toolrail_coordinator.api.reading import find_call, find_run
 from toolrail_coordinator.api.refusals import (
     RefusalError,
@@ -15,7 +16,6 @@ from toolrail_coordinator.api.refusals import (
     check_not_frozen,
     invalid,
 )
-from toolrail_coordinator.api.trying import TryingService
 from toolrail_coordinator.core import children
 from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.commands import is_news
@@ -27,7 +27,7 @@ _MAX_TOKEN_BYTES = 64
 _NOTHING_TO_REPORT = ("call_resolved", "feedback_given")
 
 
-class RunningService(TryingService):
+class RunningService(BatchingService):
     async def cancel_run(self, tenant: str, request: api.CancelRunRequest) -> api.CancelRunResponse:
         session = await self._load(tenant, request.session_id)
         run = find_run(session, request.run_id)

@@ -14,8 +14,10 @@ from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.api.refusals import (
     RefusalError,
+    check_has_model,
     check_labels,
     check_not_frozen,
+    check_user,
     checked_session_id,
     invalid,
 )
@@ -130,9 +132,8 @@ class StartingService(WatchingService):
     async def _join(self, start: Start, request: api.StartRunRequest) -> None:
         if not start.is_new:
             row = await self._row(start.tenant, start.session_id)
-            if request.user not in ("", row.end_user):
-                message = "The session belongs to another user. Start a new one."
-                raise RefusalError(StatusCode.PERMISSION_DENIED, message)
+            check_user(row, request.user)
+            check_has_model(row, "Start a new session for input.")
             check_not_frozen(row)
             if row.parent:
                 message = f"The session is a sub-agent's. Send input to its parent, {row.parent}."

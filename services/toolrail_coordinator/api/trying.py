@@ -8,7 +8,7 @@ from grpc import StatusCode
 from toolrail.v1 import what_if_pb2 as api
 from toolrail_coordinator.api.forking import ForkingService
 from toolrail_coordinator.api.reading import MESSAGE_BYTES
-from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
+from toolrail_coordinator.api.refusals import RefusalError, check_has_model, check_labels, invalid
 from toolrail_coordinator.api.starting import context_names
 from toolrail_coordinator.core.catalog import Catalog, CatalogError
 from toolrail_coordinator.core.trials.cases import CaseError, Expectation
@@ -27,6 +27,7 @@ class TryingService(ForkingService):
         if request.asking not in api.Asking.values():
             raise invalid(f"{request.asking} is not a value of `asking`.")
         row = await self._row(tenant, request.session_id)
+        check_has_model(row, "It has no input to run again. Replay it exactly instead.")
         agent = request.variation.agent or row.agent
         catalog = await self._varied(tenant, request.variation, agent)
         likeness = Likeness(catalog.toolbox(agent), ignores_wording=request.ignore_wording)

@@ -107,7 +107,7 @@ class WatchingService(MeasuringService):
                 changed.clear()
                 if driver := self._driver(tenant, session_id):
                     log = driver.log
-                elif log and not log.released:
+                elif log and not (log.released and log.committed == log.session.head):
                     log = None
                 if log and request.run_id in ("", log.session.run.id):
                     if log.session.run.status != pb.RUN_STATUS_RUNNING:

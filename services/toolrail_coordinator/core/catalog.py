@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from toolrail.v1.batch_pb2 import Scope
 from toolrail.v1.catalog_pb2 import EFFECT_READ, Agent, App, Holdup, Tool
 from toolrail_coordinator.core import built_ins
 from toolrail_coordinator.core.schemas import compile_schema
+from toolrail_coordinator.core.scopes import Offer
 from toolrail_coordinator.core.toolbox import Toolbox, matches
+
+_MOST_OFFERS = 256
 
 
 class CatalogError(Exception):
@@ -42,6 +46,7 @@ class Catalog:
         self._workers: dict[str, set[str]] = {}
         self._live_owners: dict[tuple[str, str], str] = {}
         self._toolboxes: dict[str, Toolbox] = {}
+        self._offers: dict[tuple[str, ...], Offer] = {}
         self._sources: dict[tuple[str, str], Version] = {}
         self._holdups = {
             (worker, name): holdup
@@ -96,6 +101,14 @@ class Catalog:
             self._toolboxes[name] = Toolbox(agent, tools, self._tools.get(agent.output_validator))
         return self._toolboxes[name]
 
+    def offer(self, scope: Scope) -> Offer:
+        """The tools in the scope as they are now."""
+        if (key := (scope.agent, *scope.tools)) not in self._offers:
+            if len(self._offers) >= _MOST_OFFERS:
+                self._offers.clear()
+            self._offers[key] = self._new_offer(scope)
+        return self._offers[key]
+
     def with_app(self, app: App) -> "Catalog":
         """As it would be if this version had replaced the app's others."""
         others = [each for each in self.versions if each.app.name != app.name]
@@ -135,6 +148,31 @@ class Catalog:
                     "the two, or name the other app's tool as a string instead of importing it."
                 )
 
+    def _new_offer(self, scope: Scope) -> Offer:
+        toolbox = self.toolbox(scope.agent) if scope.agent else None
+        known = toolbox.tools if toolbox else self._callable()
+        chosen: dict[str, Tool] = {}
+        for entry in dict.fromkeys(scope.tools or (["*"] if toolbox else [])):
+            found = {name: tool for name, tool in known.items() if _is_in_scope(name, entry)}
+            if not (found or entry in ("*", "agent:*")):
+                owner = f"agent {scope.agent!r} lacks" if toolbox else "no worker has published"
+                raise CatalogError(f"`tools` names {entry[:100]!r}, which {owner}.")
+            chosen |= found
+        return Offer(chosen.values(), toolbox.agent if toolbox else None)
+
+    def _callable(self) -> dict[str, Tool]:
+        """Every tool, and every agent as one. An agent may share its name with a tool."""
+        hidden = self._validators()
+        known = {name: tool for name, tool in sorted(self._tools.items()) if name not in hidden}
+        for name, agent in sorted(self._agents.items()):
+            tool = known[f"agent:{name}"] = built_ins.sub_agent(agent)
+            tool.name = f"agent:{name}"
+        return known
+
+    def _validators(self) -> set[str]:
+        """An app's older version may have one that no current agent names."""
+        return {agent.output_validator for each in self.versions for agent in each.app.agents}
+
     def named(self, entry: str) -> list[Tool]:
         """What one entry of an agent's tools stands for."""
         if entry.startswith("agent:"):
@@ -142,9 +180,15 @@ class Catalog:
             return [built_ins.sub_agent(agent)] if agent else []
         if not entry.endswith(".*"):
             return [self._tools[entry]] if entry in self._tools else []
-        hidden = {agent.output_validator for agent in self._agents.values()}
+        hidden = self._validators()
         names = sorted(name for name in self._tools.keys() - hidden if matches(name, [entry]))
         return [self._tools[name] for name in names]
+
+
+def _is_in_scope(name: str, entry: str) -> bool:
+    if entry in ("*", "agent:*"):
+        return name.startswith("agent:") == (entry == "agent:*")
+    return matches(name, [entry])
 
 
 def check_app(app: App) -> None:

@@ -34,7 +34,7 @@ def first_event(session: Session, call: Call) -> pb.RunStarted:
     task = json.loads(call.made.arguments)["task"]
     return pb.RunStarted(
         run_id=call.child.child,
-        agent=call.tool.name,
+        agent=call.tool.name.removeprefix("agent:"),
         input=task,
         user=session.user,
         context_names=session.run.context_names,

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core import endings, guards, people, results
+from toolrail_coordinator.core import batches, endings, guards, people, results
 from toolrail_coordinator.core.asking import AskModel, next_request
+from toolrail_coordinator.core.batches import TakeBatch
 from toolrail_coordinator.core.endings import CheckAnswer
 from toolrail_coordinator.core.ordering import unblocked
 from toolrail_coordinator.core.runs import Call, Run
@@ -31,7 +32,7 @@ class Rest:
     """The run has ended or is waiting for a person."""
 
 
-Next = Record | AskModel | CheckAnswer | RunCalls | Rest
+Next = Record | AskModel | TakeBatch | CheckAnswer | RunCalls | Rest
 
 
 def decide(session: Session, now: float) -> Next:
@@ -41,7 +42,11 @@ def decide(session: Session, now: float) -> Next:
         return Record(lapsed)
     if run.status != pb.RUN_STATUS_RUNNING:
         return Rest()
-    return _within_step(session, run, now) if run.step else _between_steps(session, run, now)
+    if run.step:
+        return _within_step(session, run, now)
+    if run.is_batch:  # even a cancelled one is taken, so that each call gets its result
+        return Record(batches.end(session)) if run.replies else TakeBatch()
+    return _between_steps(session, run, now)
 
 
 def alarm(session: Session, now: float) -> float:

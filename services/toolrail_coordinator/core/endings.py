@@ -33,13 +33,17 @@ def end(
     )
 
 
+def cancelled(session: Session, cancel: pb.CancelRequested) -> pb.Event:
+    who = "Its parent" if session.parent_id else "A client"
+    reason = f"{who} withdrew it: {cancel.cause}." if cancel.cause else ""
+    return end(session, pb.RUN_STATUS_CANCELLED, reason or "A client cancelled the run.")
+
+
 def forced(session: Session, now: float, *, can_ask: bool) -> pb.Event | None:
     """An ending that no further reply could change."""
     run = session.run
     if run.cancelled:
-        cause = run.cancelled.cause
-        reason = f"Its parent withdrew it: {cause}." if cause else "A client cancelled the run."
-        return end(session, pb.RUN_STATUS_CANCELLED, reason)
+        return cancelled(session, run.cancelled)
     if run.hand_over and run.hand_over.result:
         reason = f"The tool {run.hand_over.tool.name} ended the run."
         return end(session, pb.RUN_STATUS_COMPLETED, reason, run.hand_over.result.outcome.result)

@@ -7,6 +7,7 @@ of stored sessions, so new wording belongs in a new event.
 import hashlib
 from dataclasses import dataclass, field
 
+from toolrail.forms import failure_text
 from toolrail.payloads import to_json
 from toolrail.v1.event_pb2 import CallEnded, Clip, ModelReplied, RunStarted
 from toolrail_coordinator.core.tokens import estimate
@@ -100,12 +101,7 @@ def said_with(taken: RunStarted, run: int = 0) -> list[Said]:
 
 def text_of(ended: CallEnded) -> str:
     """The whole of what the model is given for a call."""
-    if not ended.HasField("failure"):
-        return ended.outcome.result
-    failure = ended.failure
-    return to_json(
-        {"error": failure.error, "message": failure.message, "retryable": failure.retryable}
-    )
+    return failure_text(ended.failure) if ended.HasField("failure") else ended.outcome.result
 
 
 def digest_of(text: str) -> bytes:

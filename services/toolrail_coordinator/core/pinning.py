@@ -24,7 +24,7 @@ def show(agent: Agent, tools: Sequence[Tool], output_validator: Tool | None) -> 
 def show_tools(tools: Sequence[Tool]) -> AgentPinned:
     pinned = AgentPinned(tools=tools)
     for tool in pinned.tools:
-        tool.description = _description(tool)
+        tool.description = description(tool)
         tool.shown_parameters = shown_parameters(tool) if tool.by_reference else ""
         for workers_only in ("examples", "errors", "output", "effect_is_assumed"):
             tool.ClearField(workers_only)
@@ -60,7 +60,7 @@ def _instructions(agent: Agent) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _description(tool: Tool) -> str:
+def description(tool: Tool) -> str:
     parts = [tool.description]
     if tool.examples:
         parts.append("\n".join(["Examples of arguments:", *tool.examples]))

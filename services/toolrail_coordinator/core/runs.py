@@ -193,6 +193,10 @@ class Run:
         return self.started.run_id
 
     @property
+    def is_batch(self) -> bool:
+        return self.started.HasField("batch")
+
+    @property
     def has_ended(self) -> bool:
         return self.status not in (pb.RUN_STATUS_RUNNING, pb.RUN_STATUS_WAITING)
 

@@ -118,6 +118,10 @@ class Session:
         except (LookupError, ValueError) as error:
             raise DamagedLogError(f"Event {event.number} does not fit: {error}.") from error
 
+    def apply_all(self, stored: Iterable[pb.Event]) -> None:
+        for event in stored:
+            self.apply_stored(event)
+
     # Runs and their input.
 
     def _on_run_started(self, started: pb.RunStarted, event: pb.Event) -> None:
@@ -200,14 +204,14 @@ class Session:
         self.run.context_tokens = failed.context_tokens or self.run.context_tokens
         self.grammar_failed |= failed.bad_grammar
 
-    def _on_model_replied(self, reply: pb.ModelReplied, _: pb.Event) -> None:
+    def _on_model_replied(self, reply: pb.ModelReplied, event: pb.Event) -> None:
         run = self.run
         run.replies.append(reply)
         run.count(reply.usage)
         if run.request and not (run.request.model_requested.without_tools and self.tools):
             self.prompt.measured = Measured(len(self.prompt.messages), reply.usage.prompt_tokens)
         run.model_failures.clear()
-        run.request, run.step_began = None, run.step_began if reply.calls else None
+        run.request, run.step_began = None, (run.step_began or event.time) if reply.calls else None
         if reply.text or not (reply.calls or run.guard):
             run.output = reply.text
         run.step = [Call(made, self.tools.get(made.name) or Tool()) for made in reply.calls]
@@ -363,6 +367,5 @@ class Session:
 
 def fold(session_id: str, events: Iterable[pb.Event]) -> Session:
     session = Session(session_id)
-    for event in events:
-        session.apply_stored(event)
+    session.apply_all(events)
     return session

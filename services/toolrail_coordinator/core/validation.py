@@ -85,7 +85,7 @@ def review_call(
     if cut_off or written.is_cut_off:
         _refuse(call, "truncated", _TRUNCATED)
     elif tool is None and (written.name or not written.fault):
-        _refuse(call, "unknown_tool", _no_such_tool(written.name[:100], session.tools))
+        _refuse(call, "unknown_tool", no_such_tool(written.name[:100], session.tools))
     elif session.run.calls_used + place >= session.agent.max_calls:
         _refuse(call, "denied", f"The run has used all {session.agent.max_calls} of its calls.")
     elif arguments.is_cut_off:
@@ -194,7 +194,7 @@ def _refuse(call: pb.Call, error: str, message: str) -> None:
     call.refusal.error, call.refusal.message = error, storable(message)
 
 
-def _no_such_tool(name: str, tools: Collection[str]) -> str:
+def no_such_tool(name: str, tools: Collection[str]) -> str:
     by_lower = {each.lower(): each for each in tools}
     nearest = [by_lower[each] for each in difflib.get_close_matches(name.lower(), by_lower)]
     others = list(islice((each for each in tools if each not in nearest), _MOST_NAMES))

@@ -32,6 +32,8 @@ class Models:
             logger.warning("%s", error)
 
     def why_unusable(self, agent: Agent) -> str | None:
+        if not self._clients:
+            return "This coordinator has no model, so it runs only tools. Set TOOLRAIL_MODEL_URL."
         for name in (agent.model or DEFAULT_MODEL, agent.fallback_model):
             if name and name not in self._clients:
                 return (

@@ -63,6 +63,13 @@ _POST = """
     SELECT owner, fence, inbox_posted FROM session"""
 _POST_COMMAND = text(_POST.format(more=""))
 _POST_INPUT = text(_POST.format(more=f", {_REQUEST}"))
+_RESERVE = text("""
+    WITH new AS (
+        INSERT INTO start_requests (tenant, id, digest, session_id, run_id)
+        VALUES (:tenant, :name, '', :id, :id) ON CONFLICT DO NOTHING RETURNING session_id
+    )
+    SELECT CAST(session_id AS text) FROM new UNION ALL
+    SELECT CAST(session_id AS text) FROM start_requests WHERE tenant = :tenant AND id = :name""")
 _RENEW = text("""
     WITH renewed AS (
         INSERT INTO coordinators VALUES (:me, now() + make_interval(secs => :seconds))
@@ -127,6 +134,14 @@ class Leases:
             parent=started.parent.session_id or None,
         )
         return Lease(start.tenant, start.session_id, row.fence) if row else None
+
+    async def reserve(self, tenant: str, name: str, session_id: str) -> str:
+        """The id of the session by this name, which is `session_id` if it had none."""
+        while True:  # a statement does not see the row of one that has just beaten it
+            if rows := await self._database.execute(
+                _RESERVE, tenant=tenant, name=name, id=session_id
+            ):
+                return str(rows[0][0])
 
     async def join(self, start: Start, command: Event) -> Row | None:
         """`post` the input of a start that found a run under way, unless it is a repeat."""

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from sqlalchemy import text
 
 from toolrail.v1.event_pb2 import Event
-from toolrail_coordinator.core.state import DamagedLogError, Session, fold
+from toolrail_coordinator.core.state import DamagedLogError, Session
 from toolrail_coordinator.store.database import Database, Row
 
 T = TypeVar("T")
@@ -112,19 +112,27 @@ class Reader:
         )
         return rows[0]
 
-    async def load(self, tenant: str, session_id: str, head: int) -> Session:
-        """The session's state as of event `head` or later."""
-        session = await self.go_through(tenant, session_id, head, lambda log: fold(session_id, log))
+    async def load(
+        self, tenant: str, session_id: str, head: int, earlier: Session | None = None
+    ) -> Session:
+        """The session's state as of event `head` or later. An `earlier` one is brought up to it."""
+        session = earlier or Session(session_id)
+        await self.go_through(tenant, session_id, head, session.apply_all, session.head)
         if session.head < head:
             raise DamagedLogError(f"Event {session.head + 1} is missing.")
         return session
 
     async def go_through(
-        self, tenant: str, session_id: str, head: int, work: Callable[[Iterator[Event]], T]
+        self,
+        tenant: str,
+        session_id: str,
+        head: int,
+        work: Callable[[Iterator[Event]], T],
+        known: int = 0,
     ) -> T:
         """Give `work` the log up to `head` or later. A long one must not hold up the event loop."""
         rows: list[Row] = []
-        while (after := rows[-1][0] if rows else 0) < head:
+        while (after := rows[-1][0] if rows else known) < head:
             if not (page := await self._page(tenant, session_id, after, 2**25)):
                 break
             rows += page

@@ -68,7 +68,7 @@ def _messages(events: Sequence[pb.Event]) -> Iterator[Fields | None]:
 
 def _said(event: pb.Event, queued: list[str]) -> list[str]:
     match kind := event.WhichOneof("kind"):
-        case "run_started":
+        case "run_started" if not event.run_started.HasField("batch"):
             return [each.text for each in said_with(event.run_started)]
         case "input_delivered":
             texts, queued[:] = queued[:], []
