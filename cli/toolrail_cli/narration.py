@@ -25,7 +25,7 @@ class Narrator:
         self._progress.flush()
         match event.WhichOneof("kind"):
             case "run_started" if event.run_started.HasField("batch"):
-                out.print("\nA batch from the caller:", style="bold")
+                print("\n" + styled("A batch from the caller:", "bold"))
             case "run_started" | "input_queued":
                 self._end_text()
                 is_start = event.HasField("run_started")
