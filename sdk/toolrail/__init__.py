@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from toolrail.batches import Batch as Batch
     from toolrail.checks import Approval as Approval
     from toolrail.client import AsyncClient as AsyncClient
+    from toolrail.connectors import MCP as MCP
+    from toolrail.connectors import OpenAPI as OpenAPI
     from toolrail.context import Context as Context
     from toolrail.errors import RequestError as RequestError
     from toolrail.errors import ToolError as ToolError
@@ -35,6 +37,8 @@ _HOMES = {
     "Client": "sync_client",
     "Context": "context",
     "File": "files",
+    "MCP": "connectors",
+    "OpenAPI": "connectors",
     "RequestError": "errors",
     "Run": "views",
     "RunStatus": "views",

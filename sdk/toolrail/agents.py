@@ -1,6 +1,7 @@
 """Agents: instructions for the model, and the tools that it may call."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from toolrail.answers import read_output
+from toolrail.connectors import Connector, Servers, connectors_in
 from toolrail.errors import DefinitionError
 from toolrail.options import check_count, check_flags, check_name, check_positive
 from toolrail.tools import Tool
@@ -25,7 +27,8 @@ class Agent:
         instructions: The system message.
         description: What an agent that has this one as a tool is told about it.
         tools: Tools and sub-agents. As strings, those of any app: "charts.plot", a namespace as
-            "charts.*", or an agent as "agent:researcher".
+            "charts.*", or an agent as "agent:researcher". Also `MCP` and `OpenAPI` connectors, and
+            the path of an `mcpServers` JSON file.
         tool_choice: "auto", "required", "none", or the tool that each run must call first.
         output: The final answer's type, such as a Pydantic model, or its JSON Schema.
         finish_tool: Give the model a `finish` tool, which takes the final answer.
@@ -53,7 +56,7 @@ class Agent:
     name: str
     instructions: str = ""
     description: str = ""
-    tools: Sequence["Tool[..., Any] | Agent | str"] = ()
+    tools: Sequence["Tool[..., Any] | Agent | Connector | Servers | os.PathLike[str] | str"] = ()
     tool_choice: Tool[..., Any] | str = "auto"
     output: Any = None
     finish_tool: bool = False
@@ -112,12 +115,17 @@ class Agent:
         return self._output[1]
 
     @property
+    def connectors(self) -> list[Connector]:
+        """A worker adds their tools to those that `spec` names."""
+        return [each for entry in self._entries for each in entry or ()]
+
+    @property
     def spec(self) -> catalog_pb2.Agent:
         return catalog_pb2.Agent(
             name=self.name,
             instructions=self.instructions,
             description=self.description,
-            tools=[f"agent:{e.name}" if isinstance(e, Agent) else _name(e) for e in self.tools],
+            tools=[f"agent:{e.name}" if isinstance(e, Agent) else _name(e) for e in self._named],
             tool_choice=None if self.tool_choice == "auto" else _name(self.tool_choice),
             output=self._output[0],
             output_validator=self.validator.name if self.validator else None,
@@ -142,6 +150,15 @@ class Agent:
         )
 
     @cached_property
+    def _entries(self) -> list[list[Connector] | None]:
+        return [connectors_in(each) for each in self.tools]
+
+    @property
+    def _named(self) -> list[Any]:
+        pairs = zip(self.tools, self._entries, strict=True)
+        return [each for each, connectors in pairs if connectors is None]
+
+    @cached_property
     def _output(self) -> tuple[str, Tool[..., Any] | None]:
         if self.output is None:
             return "", None
@@ -151,19 +168,21 @@ class Agent:
     def _check_tools(self, owner: str) -> None:
         if isinstance(self.tools, str) or not isinstance(self.tools, Collection):
             raise DefinitionError(f"`tools` of {owner} is {self.tools!r}. Use a list.")
-        for each in self.tools:
+        for each in self._named:
             if not isinstance(each, Tool | Agent | str):
                 raise DefinitionError(
                     f"{getattr(each, '__name__', each)!r} in the tools of {owner} is "
                     "not a tool. Decorate it with @tool."
                 )
-        names = [_name(each).removeprefix("agent:") for each in self.tools]
+        names = [_name(each).removeprefix("agent:") for each in self._named]
         names += ["ask_user"] * self.ask_user + ["finish"] * self.finish_tool
         for name, count in Counter(names).items():
             if count > 1:
                 raise DefinitionError(
                     f"Agent {self.name!r} has two tools named {name!r}. Rename or remove one."
                 )
+        if self.connectors:  # the worker checks the choice, once it knows their tools
+            return
         choices = ["auto", "none", *(["required"] if names else []), *names]
         spaces = tuple(name[:-1] for name in names if name.endswith(".*"))
         if (choice := _name(self.tool_choice)) not in choices and not str(choice).startswith(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolrail.agents import Agent
+from toolrail.connectors import Connector, Servers
 from toolrail.errors import DefinitionError
 from toolrail.namespaces import Namespace
 from toolrail.tools import Tool
@@ -15,12 +16,19 @@ class Members:
 
     def __init__(self, owner: str, values: Iterable[object]) -> None:
         found = list(values)
-        found += [each for value in found if isinstance(value, Namespace) for each in value]
+        found += [
+            each for value in found if isinstance(value, Namespace | Servers) for each in value
+        ]
         for value in found:  # it grows, so sub-agents are gone through too
             if isinstance(value, Agent):
-                found += [*value.tools, value.validator]
+                found += [*value.tools, *value.connectors, value.validator]
         self.agents: dict[str, Agent] = _by_name(owner, Agent, found)
         self.tools: dict[str, Tool[..., Any]] = _by_name(owner, Tool, found)
+        self.connectors: list[Connector] = []
+        """Equal ones count as one. `spec` leaves their tools out."""
+        for value in found:
+            if isinstance(value, Connector) and value not in self.connectors:
+                self.connectors.append(value)
 
     def spec(self, name: str) -> catalog_pb2.App:
         return catalog_pb2.App(

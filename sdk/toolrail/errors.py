@@ -37,13 +37,18 @@ class ToolError(ToolrailError):
         code: A short, stable name for the cause, such as `order_not_found`.
         message: What the model should do next. The model reads it, so keep secrets out.
         retryable: Whether the same call could succeed later.
+        retry_after: Seconds before which it would not. A retry waits that long, or is not made if
+            that is longer than the tool's timeout.
     """
 
-    def __init__(self, code: str, message: str, *, retryable: bool = False) -> None:
+    def __init__(
+        self, code: str, message: str, *, retryable: bool = False, retry_after: float = 0
+    ) -> None:
         super().__init__(code, message)
         self.code = checked_code(code)
         self.message = message
         self.retryable = retryable
+        self.retry_after = max(0.0, float(retry_after))
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -17,6 +17,23 @@ def log_about(session_id: str, traceparent: str) -> None:
     _about.set({"session_id": session_id} | ({"trace_id": place.trace_id} if place else {}))
 
 
+def log_settings() -> list[str]:
+    """How this process logs, as arguments for `log_like`."""
+    is_json = any(isinstance(each.formatter, JsonFormatter) for each in logging.root.handlers)
+    level = logging.getLogger("toolrail").getEffectiveLevel()
+    return ["json" if is_json else "text", str(level)]
+
+
+def log_like(name: str, form: str, level: str) -> None:
+    """Set up one logger in a child, whose root logger is the app's to set up."""
+    logger, handler = logging.getLogger(name), logging.StreamHandler()
+    if form == "json":
+        handler.setFormatter(JsonFormatter())
+    logger.addHandler(handler)
+    logger.setLevel(int(level))
+    logger.propagate = False
+
+
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {

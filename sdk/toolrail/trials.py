@@ -47,7 +47,13 @@ def variation(
 
         if app:
             raise invalid("Give an Agent as `as_agent`, or an `app`, and not both.")
-        app, as_agent = Members(f"Agent {as_agent.name!r}", [as_agent]).spec(""), as_agent.name
+        members = Members(f"Agent {as_agent.name!r}", [as_agent])
+        if members.connectors:
+            raise invalid(
+                f"Agent {as_agent.name!r} has connectors, whose tools only a worker can list. "
+                "Name a published agent, or use the command's --app."
+            )
+        app, as_agent = members.spec(""), as_agent.name
     check_text(as_agent=as_agent or "", model=model or "", instructions=instructions or "")
     return api.Variation(
         app=app,

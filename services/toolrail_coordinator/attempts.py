@@ -155,7 +155,7 @@ class Attempts(Attempter):
         if self.context is None:
             raise _UnavailableError(_UNREADABLE_CONTEXT)
         if backoff := results.backoff_seconds(call):
-            await asyncio.sleep(backoff * random.uniform(0.5, 1))
+            await asyncio.sleep(results.least_wait_seconds(call) + backoff * random.uniform(0.5, 1))
         try:
             if permit:
                 await self._take(permit, again=False)

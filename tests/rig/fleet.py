@@ -44,6 +44,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
+async def listens(port):
+    with suppress(OSError):
+        (await asyncio.open_connection("127.0.0.1", port))[1].close()
+        return True
+
+
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

@@ -93,5 +93,5 @@ async def test_the_number_of_processes_holds_across_pools(fleet, client):
     ("megabytes", "chosen", "most"), [(0, None, 16), (300, None, 6), (5000, None, 1), (5000, 2, 2)]
 )
 def test_a_large_resource_gets_few_processes_unless_their_number_is_set(megabytes, chosen, most):
-    pools = Pools(SimpleNamespace(needs=[]), [], chosen)
+    pools = Pools(SimpleNamespace(needs=[], app=SimpleNamespace(tools=[])), [], chosen)
     assert pools.most_runners(Lane.ISOLATED, megabytes * 2**20) == most

@@ -27,6 +27,7 @@ from toolrail_worker.frames import Lane
 from toolrail_worker.pools import Pool, Pools
 
 SHARED_CALLS = 4096
+_NO_QUEUE = "toolrail.unused."
 
 
 @dataclass
@@ -38,6 +39,7 @@ class _Inlet:
     taken: int = 0
     freed: int = 0
     channel: Any = None
+    consumer: Any = None
 
     @property
     def held(self) -> int:
@@ -49,16 +51,14 @@ class Intake:
         self._redis_url = redis_url
         self._worker = worker
         self._processes = pools.processes
-        self._inlets = [
-            _Inlet(pool, [Queue(queue_name(tenant, tool), no_declare=True) for tool in pool.tools])
-            for pool in pools.all
-            if pool.tools
-        ]
+        self._tenant = tenant
+        self._inlets = [_Inlet(p, self._queues(p)) for p in pools.all if p.tools or p.can_change]
         self._inlet_of = {tool.name: each for each in self._inlets for tool in each.pool.tools}
         self._isolated = [each for each in self._inlets if each.pool.lane == Lane.ISOLATED]
         self._hub: Any = None
         self._is_open = True
         pools.listeners.append(self._wake)
+        pools.on_relisting.append(self._requeue)
 
     def start(
         self,
@@ -102,6 +102,20 @@ class Intake:
     @property
     def is_waiting_for_a_message(self) -> bool:
         return any(each.channel and each.channel._in_poll for each in self._inlets)
+
+    def _queues(self, pool: Pool) -> list[Queue]:
+        """Given none, Celery would take from its default queue, which may be the app's own."""
+        names = [queue_name(self._tenant, tool) for tool in pool.tools] or [
+            _NO_QUEUE + str(id(pool))
+        ]
+        return [Queue(name, no_declare=True) for name in names]
+
+    def _requeue(self, pool: Pool) -> None:
+        (inlet,) = (each for each in self._inlets if each.pool is pool)
+        self._inlet_of.update({tool.name: inlet for tool in pool.tools})
+        inlet.queues = self._queues(pool)
+        if self._hub:
+            self._hub.call_soon(_consume_its_queues, inlet)
 
     def _app(self, deliver: Callable[[Delivery], object]) -> Any:
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
@@ -150,11 +164,15 @@ class Intake:
         self._hub = consumer.hub
         first, *others = self._inlets
         self._throttle(first, consumer.task_consumer.channel)
+        first.consumer = consumer.task_consumer
         for inlet in others:
             self._throttle(inlet, consumer.connection.channel())
-            consumer.app.amqp.TaskConsumer(
+            inlet.consumer = consumer.app.amqp.TaskConsumer(
                 inlet.channel, queues=inlet.queues, on_message=consumer.create_task_handler()
-            ).consume()
+            )
+            inlet.consumer.consume()
+        if first.pool.can_change:  # Celery knows only the queues that it was started with
+            _consume_its_queues(first)
 
     def _throttle(self, inlet: _Inlet, channel: Any) -> None:
         def can_consume() -> bool:
@@ -173,6 +191,16 @@ class Intake:
     def _wake(self) -> None:
         if self._hub:
             self._hub.call_soon(lambda: None)  # it then looks again
+
+
+def _consume_its_queues(inlet: _Inlet) -> None:
+    wanted = {each.name: each for each in inlet.queues}
+    had = {each.name for each in inlet.consumer.queues}
+    for name in had - wanted.keys():
+        inlet.consumer.cancel_by_queue(name)
+    for name in wanted.keys() - had:
+        inlet.consumer.add_queue(wanted[name])
+    inlet.consumer.consume()
 
 
 class _QuickToReconnect(Consumer):

@@ -6,6 +6,10 @@ from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.transport_pb2 import Attempt
 
 
+class InterruptedCallError(Exception):
+    """What a connector raises when a request may have landed. The model reads the message."""
+
+
 def timed_out(attempt: Attempt) -> pb.Outcome:
     cause = f"it ran past its timeout of {attempt.timeout_seconds:g} s"
     return pb.Outcome(ending=pb.ENDING_TIMED_OUT, cause=cause)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from toolrail.v1 import catalog_pb2 as pb
 from toolrail.v1.runner_pb2 import Needs
+from toolrail_worker.connectors.catalog import names_taken, replaced
 from toolrail_worker.frames import Lane
 from toolrail_worker.processes import Nursery, OpeningError, Runner
 
@@ -27,6 +28,8 @@ class Pool:
         self.lane = lane
         self.tools = tools
         """Those that it takes messages for. With none, it runs only what the other lane evicts."""
+        self.can_change = lane == Lane.SHARED and needs.HasField("changing")
+        """Whether they are an MCP server's. It may then have none for now."""
         self.runners: set[Runner] = set()
         self.idle: list[Runner] = []
         self.opening = 0
@@ -70,6 +73,9 @@ class Pool:
             self.idle.remove(runner)
         self._pools.announce()
 
+    def relist(self, tools: Sequence[pb.Tool]) -> None:
+        self._pools.relist(self, self._needs, tools)
+
     async def _open(self) -> Runner | None:
         try:
             await asyncio.sleep(self._retry_at - time.monotonic())
@@ -109,23 +115,51 @@ class Pool:
 
 
 class Pools:
-    def __init__(self, nursery: Nursery, tools: Sequence[pb.Tool], processes: int | None) -> None:
+    def __init__(self, nursery: Nursery, queues: Sequence[str], processes: int | None) -> None:
         self.nursery = nursery
+        self.app = nursery.app
+        """As it stands, with the tools that its MCP servers listed last."""
         self.processes = processes or DEFAULT_PROCESSES
         """Isolated calls at once, in all pools together."""
         self.listeners: list[Callable[[], object]] = []
         """Called when a pool may have started or stopped taking calls."""
+        self.on_relisting: list[Callable[[Pool], object]] = []
+        self.all: list[Pool] = []
         self._is_chosen = processes is not None
         self._pools: dict[tuple[Lane, str], Pool] = {}
-        served = {tool.name: tool for tool in tools}
+        self._by_needs: dict[int, list[Pool]] = {}
+        served = {tool.name: tool for tool in self.app.tools if not queues or tool.queue in queues}
         for needs in nursery.needs:
             names = [name for name in needs.tools if name in served]
+            if not (names or _may_come_to_serve(needs, queues)):
+                continue
             for lane in Lane:
                 own = [served[name] for name in names if lane_of(served[name]) == lane]
-                if own or lane == Lane.ISOLATED:
-                    pool = Pool(self, lane, needs, own)
+                pool = Pool(self, lane, needs, own)
+                if own or lane == Lane.ISOLATED or pool.can_change:
+                    self.all.append(pool)
+                    self._by_needs.setdefault(needs.number, []).append(pool)
                     self._pools |= {(lane, name): pool for name in names}
-        self.all = list(dict.fromkeys(self._pools.values()))
+
+    def relist(self, pool: Pool, needs: Needs, tools: Sequence[pb.Tool]) -> None:
+        """A name stays its first owner's, so that no server can take over another's calls."""
+        old, agents = {tool.name for tool in pool.tools}, needs.changing.agents
+        taken = names_taken(self.app, agents) - old
+        taken |= {name for (_, name), p in self._pools.items() if p.lane == pool.lane and p != pool}
+        if clashes := [tool.name for tool in tools if tool.name in taken]:
+            logger.warning(
+                "The %s has tools left out, since their names are taken: %s. Give it a `prefix`.",
+                *(needs.resources[0], ", ".join(clashes)),
+            )
+        if (new := [tool for tool in tools if tool.name not in taken]) == pool.tools:
+            return
+        self.app, pool.tools = replaced(self.app, agents, old, new), new
+        for each in self._by_needs[needs.number]:
+            self._pools |= {(each.lane, tool.name): each for tool in new}
+        logger.info("The %s now has %d tool(s).", needs.resources[0], len(new))
+        for listener in self.on_relisting:
+            listener(pool)
+        self.announce()
 
     def of(self, lane: Lane, tool: pb.Tool) -> Pool:
         return self._pools[lane, tool.name]
@@ -146,6 +180,10 @@ class Pools:
     def announce(self) -> None:
         for listener in self.listeners:
             listener()
+
+
+def _may_come_to_serve(needs: Needs, queues: Sequence[str]) -> bool:
+    return needs.HasField("changing") and (not queues or needs.changing.queue in queues)
 
 
 def lane_of(tool: pb.Tool) -> Lane:

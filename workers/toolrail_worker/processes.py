@@ -13,6 +13,7 @@ from itertools import count
 from typing import NoReturn
 
 from toolrail.errors import DefinitionError, SetupError
+from toolrail.logs import log_settings
 from toolrail.v1.runner_pb2 import Exit, FromNursery, FromRunner, Needs, ToRunner
 from toolrail_worker.frames import FORK, Lane, await_frame, frame
 
@@ -161,7 +162,7 @@ async def open_nursery(
         fds = (their_commands.fileno(), their_events.fileno())
         module = [sys.executable, "-P", "-m", "toolrail_worker.runner.nursery"]
         process = subprocess.Popen(
-            [*module, target, *map(str, fds), str(memory_limit)],
+            [*module, target, *map(str, fds), str(memory_limit), *log_settings()],
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             env={

@@ -11,6 +11,7 @@ from typing import NoReturn
 from toolrail.connection import Connection
 from toolrail.errors import RequestError
 from toolrail.lifetime import first
+from toolrail.v1.catalog_pb2 import App
 from toolrail.v1.coordinator_pb2 import PublishCatalogRequest
 from toolrail_worker.pools import Pools
 
@@ -30,7 +31,8 @@ class Publisher:
         self, connection: Connection, me: str, pools: Pools, queues: Sequence[str]
     ) -> None:
         self._connection = connection
-        self._request = PublishCatalogRequest(worker=me, app=pools.nursery.app, queues=queues)
+        self._request = PublishCatalogRequest(worker=me, queues=queues)
+        self._accepted = self._offered = pools.app
         self._pools = pools
         self._changed = asyncio.Event()
         self._complaint = ""
@@ -41,7 +43,7 @@ class Publisher:
         quiet_until = time.monotonic() + 5  # the two are often started together
         while True:
             try:
-                return await self._publish()
+                return await self._publish(self._accepted)
             except RequestError as error:
                 if error.status != "UNAVAILABLE":
                     raise
@@ -52,28 +54,34 @@ class Publisher:
     async def keep_publishing(self) -> NoReturn:
         while True:
             await first(asyncio.sleep(0.3 if self._complaint else PUBLISH_SECONDS), self._news())
+            self._offered = self._pools.app
             try:
-                await self._publish()
+                await self._publish(self._offered)
+                self._accepted, self._complaint = self._offered, ""
             except RequestError as error:
                 self._complain(error)
+                if self._accepted is not self._offered:  # one server's new list must not cost all
+                    with suppress(RequestError):
+                        await self._publish(self._accepted)
 
     async def leave(self) -> None:
         self._request.leaving = True
         with suppress(RequestError, TimeoutError):
-            await asyncio.wait_for(self._publish(), 1)
+            await asyncio.wait_for(self._publish(self._accepted), 1)
 
     async def _news(self) -> None:
-        """Return once the holdups have changed, for more than the moment of a quick fork."""
-        while self._pools.holdups() == list(self._request.holdups):
+        """Return once the app or the holdups have changed, for more than a quick fork's moment."""
+        pools = self._pools
+        while pools.app is self._offered and pools.holdups() == list(self._request.holdups):
             await self._changed.wait()
             self._changed.clear()
             await asyncio.sleep(_SETTLING_SECONDS)
 
-    async def _publish(self) -> str:
+    async def _publish(self, app: App) -> str:
+        self._request.app.CopyFrom(app)
         del self._request.holdups[:]
         self._request.holdups.extend(self._pools.holdups())
         response = await self._connection.call("PublishCatalog", self._request)
-        self._complaint = ""
         return str(response.tenant)
 
     def _complain(self, error: RequestError) -> None:

@@ -46,6 +46,8 @@ class SharedLane:
             while message := await runner.receive():
                 if message.HasField("notice"):
                     self._on_notice(message.notice)
+                if message.HasField("listing"):
+                    self._pool.relist(message.listing.tools)
                 for finished in message.finished:
                     held = self._running.pop(finished.token)
                     was_stopped = finished.outcome.ending == pb.ENDING_STOPPED

@@ -19,7 +19,7 @@ from toolrail_worker import outcomes
 from toolrail_worker.frames import Lane
 from toolrail_worker.held import Held
 from toolrail_worker.isolated_lane import IsolatedLane
-from toolrail_worker.pools import Pools
+from toolrail_worker.pools import Pool, Pools
 from toolrail_worker.shared_lane import SharedLane
 from toolrail_worker.spans import emit_tool
 from toolrail_worker.transfers import Transfers
@@ -63,6 +63,7 @@ class Supervisor:
         self._reports: dict[str, wire.Report] = {}
         self._unnoticed: list[Held] = []
         self._unanswered_since: dict[str, float] = {}
+        pools.on_relisting.append(self._learn)
 
     def deliver(self, delivery: wire.Delivery) -> None:
         tool = self._tools[delivery.tool]
@@ -140,6 +141,11 @@ class Supervisor:
         for held in list(self._held.values()):
             verdict = pb.Outcome(ending=pb.ENDING_DISPLACED, cause="its worker shut down")
             self._stop(held, verdict)
+
+    def _learn(self, pool: Pool) -> None:
+        """No tool is forgotten, since a message for it may be on its way."""
+        for tool in pool.tools:
+            self._tools[tool.name], self._shared[tool.name] = tool, self.shared[pool]
 
     def _lane(self, held: Held) -> IsolatedLane | SharedLane:
         is_isolated = held.is_isolated or held.tool.isolated

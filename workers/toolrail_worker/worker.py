@@ -19,7 +19,7 @@ from toolrail.transport import Mailbox
 from toolrail.v1.catalog_pb2 import App, Tool
 from toolrail_worker.intake import Intake
 from toolrail_worker.pools import Pools
-from toolrail_worker.processes import open_nursery
+from toolrail_worker.processes import Nursery, open_nursery
 from toolrail_worker.publisher import Publisher, id_prefix
 from toolrail_worker.runner import kernel
 from toolrail_worker.supervisor import Supervisor
@@ -49,13 +49,13 @@ async def work(settings: Settings) -> None:
         kernel.adopt_orphans()  # what the nursery would have killed, should it be killed itself
         stack.callback(kernel.kill_children, kernel.children())
         nursery = await stack.enter_async_context(open_nursery(settings.app, settings.memory_limit))
-        tools = _served(nursery.app, settings.queues)
+        tools = _served(nursery, settings.queues)
         mailbox = Mailbox(settings.redis_url, me)
         stack.push_async_callback(mailbox.close)
         await mailbox.check()
         connection = Connection(settings.address, None, patience=0)
         stack.push_async_callback(connection.close)
-        pools = Pools(nursery, tools, settings.processes)
+        pools = Pools(nursery, settings.queues, settings.processes)
         publisher = Publisher(connection, me, pools, settings.queues)
 
         await stack.enter_async_context(background(nursery.run()))
@@ -86,8 +86,10 @@ async def work(settings: Settings) -> None:
             await first(supervisor.until_settled(), asyncio.sleep(1))
 
 
-def _served(app: App, queues: Sequence[str]) -> list[Tool]:
+def _served(nursery: Nursery, queues: Sequence[str]) -> list[Tool]:
+    app = nursery.app
     used = {tool.queue for tool in app.tools}
+    used |= {each.changing.queue for each in nursery.needs if each.HasField("changing")}
     if unused := [queue for queue in queues if queue not in used]:
         raise SetupError(
             f"No tool of {app.name} is on the queue {unused[0]!r}. "

@@ -79,7 +79,7 @@ class LocalAttempts(Attempter):
             )
         except Exception as error:
             finished = execution.raised(error)
-            if worker.raises_errors and finished.outcome.ending != pb.ENDING_REFUSED:
+            if worker.raises_errors and finished.outcome.ending == pb.ENDING_RAISED:
                 raise
         return finished.outcome
 

@@ -66,7 +66,7 @@ class _Local:
         members, others = Members(f"Agent {agent.name!r}", [agent]), Members("`tools`", stand_ins)
         members.tools |= others.tools
         members.agents |= others.agents
-        app = app_of("test", members)
+        app = app_of("test", members, stand_ins=others.tools)
 
         self.id = new_id()
         self.progress: list[pb.CallProgress] = []

@@ -1031,6 +1031,7 @@ class Outcome(google.protobuf.message.Message):
     WITHHELD_BYTES_FIELD_NUMBER: builtins.int
     FILES_FIELD_NUMBER: builtins.int
     PROGRESS_FIELD_NUMBER: builtins.int
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: builtins.int
     ending: global___Ending.ValueType
     """How it ended."""
     worker: builtins.str
@@ -1051,6 +1052,8 @@ class Outcome(google.protobuf.message.Message):
     """Only in a response, never in the log: the size of what was left out of this outcome to keep
     the response small. If it is not 0, `result` is empty, and ReadResults has it.
     """
+    retry_after_seconds: builtins.float
+    """With `transient`: how long to wait before another attempt."""
     @property
     def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the tool started, by the worker's clock."""
@@ -1093,9 +1096,10 @@ class Outcome(google.protobuf.message.Message):
         withheld_bytes: builtins.int | None = ...,
         files: collections.abc.Iterable[toolrail.v1.file_pb2.FileInfo] | None = ...,
         progress: global___CallProgress | None = ...,
+        retry_after_seconds: builtins.float | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["approval", b"approval", "end_time", b"end_time", "progress", b"progress", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval", b"approval", "cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "files", b"files", "is_json", b"is_json", "memory", b"memory", "progress", b"progress", "result", b"result", "start_time", b"start_time", "transient", b"transient", "withheld_bytes", b"withheld_bytes", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval", b"approval", "cause", b"cause", "detail", b"detail", "end_time", b"end_time", "ending", b"ending", "error", b"error", "files", b"files", "is_json", b"is_json", "memory", b"memory", "progress", b"progress", "result", b"result", "retry_after_seconds", b"retry_after_seconds", "start_time", b"start_time", "transient", b"transient", "withheld_bytes", b"withheld_bytes", "worker", b"worker"]) -> None: ...
 
 global___Outcome = Outcome
 

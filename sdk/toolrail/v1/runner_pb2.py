@@ -27,7 +27,7 @@ from toolrail.v1 import event_pb2 as toolrail_dot_v1_dot_event__pb2
 from toolrail.v1 import transport_pb2 as toolrail_dot_v1_dot_transport__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18toolrail/v1/runner.proto\x12\x0btoolrail.v1\x1a\x19toolrail/v1/catalog.proto\x1a\x17toolrail/v1/event.proto\x1a\x1btoolrail/v1/transport.proto\"a\n\x08ToRunner\x12\x1f\n\x05start\x18\x01 \x03(\x0b\x32\x10.toolrail.v1.Job\x12\x0c\n\x04stop\x18\x02 \x03(\x0c\x12&\n\x05saved\x18\x14 \x03(\x0b\x32\x17.toolrail.v1.Checkpoint\"\xaf\x01\n\x03Job\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12%\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.toolrail.v1.Attempt\x12\x10\n\x08\x64\x65\x61\x64line\x18\x03 \x01(\x01\x12\x30\n\x08\x63ontents\x18\x14 \x03(\x0b\x32\x1e.toolrail.v1.Job.ContentsEntry\x1a/\n\rContentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xcb\x01\n\nFromRunner\x12\'\n\x08\x66inished\x18\x01 \x03(\x0b\x32\x15.toolrail.v1.Finished\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\r\x12\x10\n\x08is_spent\x18\x04 \x01(\x08\x12\x0f\n\x07opening\x18\n \x01(\t\x12\x16\n\x0eresident_bytes\x18\x0b \x01(\x04\x12\x16\n\x0eresource_bytes\x18\x0c \x01(\x04\x12#\n\x06notice\x18\x14 \x01(\x0b\x32\x13.toolrail.v1.Notice\"\xd7\x01\n\x06Notice\x12\r\n\x05token\x18\x01 \x01(\x0c\x12+\n\x08progress\x18\x02 \x01(\x0b\x32\x19.toolrail.v1.CallProgress\x12+\n\ncheckpoint\x18\x03 \x01(\x0b\x32\x17.toolrail.v1.Checkpoint\x12\x33\n\x08\x63ontents\x18\x04 \x03(\x0b\x32!.toolrail.v1.Notice.ContentsEntry\x1a/\n\rContentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"@\n\x08\x46inished\x12\r\n\x05token\x18\x01 \x01(\x0c\x12%\n\x07outcome\x18\x02 \x01(\x0b\x32\x14.toolrail.v1.Outcome\"\x81\x01\n\x0b\x46romNursery\x12\x1d\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x10.toolrail.v1.App\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x1f\n\x04\x65xit\x18\x03 \x01(\x0b\x32\x11.toolrail.v1.Exit\x12!\n\x05needs\x18\x04 \x03(\x0b\x32\x12.toolrail.v1.Needs\"9\n\x05Needs\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x11\n\tresources\x18\x02 \x03(\t\x12\r\n\x05tools\x18\x03 \x03(\t\"a\n\x04\x45xit\x12\x0e\n\x06runner\x18\x01 \x01(\r\x12\x0e\n\x06status\x18\x02 \x01(\x11\x12\x15\n\rout_of_memory\x18\x03 \x01(\x08\x12\x0f\n\x07on_loop\x18\x04 \x01(\x0c\x12\x11\n\tin_thread\x18\x05 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18toolrail/v1/runner.proto\x12\x0btoolrail.v1\x1a\x19toolrail/v1/catalog.proto\x1a\x17toolrail/v1/event.proto\x1a\x1btoolrail/v1/transport.proto\"a\n\x08ToRunner\x12\x1f\n\x05start\x18\x01 \x03(\x0b\x32\x10.toolrail.v1.Job\x12\x0c\n\x04stop\x18\x02 \x03(\x0c\x12&\n\x05saved\x18\x14 \x03(\x0b\x32\x17.toolrail.v1.Checkpoint\"\xaf\x01\n\x03Job\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12%\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.toolrail.v1.Attempt\x12\x10\n\x08\x64\x65\x61\x64line\x18\x03 \x01(\x01\x12\x30\n\x08\x63ontents\x18\x14 \x03(\x0b\x32\x1e.toolrail.v1.Job.ContentsEntry\x1a/\n\rContentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xf2\x01\n\nFromRunner\x12\'\n\x08\x66inished\x18\x01 \x03(\x0b\x32\x15.toolrail.v1.Finished\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x0b\n\x03pid\x18\x03 \x01(\r\x12\x10\n\x08is_spent\x18\x04 \x01(\x08\x12\x0f\n\x07opening\x18\n \x01(\t\x12\x16\n\x0eresident_bytes\x18\x0b \x01(\x04\x12\x16\n\x0eresource_bytes\x18\x0c \x01(\x04\x12#\n\x06notice\x18\x14 \x01(\x0b\x32\x13.toolrail.v1.Notice\x12%\n\x07listing\x18\x1e \x01(\x0b\x32\x14.toolrail.v1.Listing\"+\n\x07Listing\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.toolrail.v1.Tool\"\xd7\x01\n\x06Notice\x12\r\n\x05token\x18\x01 \x01(\x0c\x12+\n\x08progress\x18\x02 \x01(\x0b\x32\x19.toolrail.v1.CallProgress\x12+\n\ncheckpoint\x18\x03 \x01(\x0b\x32\x17.toolrail.v1.Checkpoint\x12\x33\n\x08\x63ontents\x18\x04 \x03(\x0b\x32!.toolrail.v1.Notice.ContentsEntry\x1a/\n\rContentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"@\n\x08\x46inished\x12\r\n\x05token\x18\x01 \x01(\x0c\x12%\n\x07outcome\x18\x02 \x01(\x0b\x32\x14.toolrail.v1.Outcome\"\x81\x01\n\x0b\x46romNursery\x12\x1d\n\x03\x61pp\x18\x01 \x01(\x0b\x32\x10.toolrail.v1.App\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x1f\n\x04\x65xit\x18\x03 \x01(\x0b\x32\x11.toolrail.v1.Exit\x12!\n\x05needs\x18\x04 \x03(\x0b\x32\x12.toolrail.v1.Needs\"b\n\x05Needs\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x11\n\tresources\x18\x02 \x03(\t\x12\r\n\x05tools\x18\x03 \x03(\t\x12\'\n\x08\x63hanging\x18\x04 \x01(\x0b\x32\x15.toolrail.v1.Changing\")\n\x08\x43hanging\x12\x0e\n\x06\x61gents\x18\x01 \x03(\t\x12\r\n\x05queue\x18\x02 \x01(\t\"a\n\x04\x45xit\x12\x0e\n\x06runner\x18\x01 \x01(\r\x12\x0e\n\x06status\x18\x02 \x01(\x11\x12\x15\n\rout_of_memory\x18\x03 \x01(\x08\x12\x0f\n\x07on_loop\x18\x04 \x01(\x0c\x12\x11\n\tin_thread\x18\x05 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,17 +45,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JOB_CONTENTSENTRY']._serialized_start=350
   _globals['_JOB_CONTENTSENTRY']._serialized_end=397
   _globals['_FROMRUNNER']._serialized_start=400
-  _globals['_FROMRUNNER']._serialized_end=603
-  _globals['_NOTICE']._serialized_start=606
-  _globals['_NOTICE']._serialized_end=821
+  _globals['_FROMRUNNER']._serialized_end=642
+  _globals['_LISTING']._serialized_start=644
+  _globals['_LISTING']._serialized_end=687
+  _globals['_NOTICE']._serialized_start=690
+  _globals['_NOTICE']._serialized_end=905
   _globals['_NOTICE_CONTENTSENTRY']._serialized_start=350
   _globals['_NOTICE_CONTENTSENTRY']._serialized_end=397
-  _globals['_FINISHED']._serialized_start=823
-  _globals['_FINISHED']._serialized_end=887
-  _globals['_FROMNURSERY']._serialized_start=890
-  _globals['_FROMNURSERY']._serialized_end=1019
-  _globals['_NEEDS']._serialized_start=1021
-  _globals['_NEEDS']._serialized_end=1078
-  _globals['_EXIT']._serialized_start=1080
-  _globals['_EXIT']._serialized_end=1177
+  _globals['_FINISHED']._serialized_start=907
+  _globals['_FINISHED']._serialized_end=971
+  _globals['_FROMNURSERY']._serialized_start=974
+  _globals['_FROMNURSERY']._serialized_end=1103
+  _globals['_NEEDS']._serialized_start=1105
+  _globals['_NEEDS']._serialized_end=1203
+  _globals['_CHANGING']._serialized_start=1205
+  _globals['_CHANGING']._serialized_end=1246
+  _globals['_EXIT']._serialized_start=1248
+  _globals['_EXIT']._serialized_end=1345
 # @@protoc_insertion_point(module_scope)

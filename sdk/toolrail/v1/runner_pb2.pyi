@@ -112,6 +112,7 @@ class FromRunner(google.protobuf.message.Message):
     RESIDENT_BYTES_FIELD_NUMBER: builtins.int
     RESOURCE_BYTES_FIELD_NUMBER: builtins.int
     NOTICE_FIELD_NUMBER: builtins.int
+    LISTING_FIELD_NUMBER: builtins.int
     problem: builtins.str
     """Why the runner cannot start."""
     pid: builtins.int
@@ -132,6 +133,10 @@ class FromRunner(google.protobuf.message.Message):
     def notice(self) -> global___Notice:
         """What a running attempt has to say. Nothing else comes with this."""
 
+    @property
+    def listing(self) -> global___Listing:
+        """From a connector's runner: the tools that its server now has."""
+
     def __init__(
         self,
         *,
@@ -143,11 +148,32 @@ class FromRunner(google.protobuf.message.Message):
         resident_bytes: builtins.int | None = ...,
         resource_bytes: builtins.int | None = ...,
         notice: global___Notice | None = ...,
+        listing: global___Listing | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["notice", b"notice"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["finished", b"finished", "is_spent", b"is_spent", "notice", b"notice", "opening", b"opening", "pid", b"pid", "problem", b"problem", "resident_bytes", b"resident_bytes", "resource_bytes", b"resource_bytes"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["listing", b"listing", "notice", b"notice"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["finished", b"finished", "is_spent", b"is_spent", "listing", b"listing", "notice", b"notice", "opening", b"opening", "pid", b"pid", "problem", b"problem", "resident_bytes", b"resident_bytes", "resource_bytes", b"resource_bytes"]) -> None: ...
 
 global___FromRunner = FromRunner
+
+@typing.final
+class Listing(google.protobuf.message.Message):
+    """All of one connector's tools."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOOLS_FIELD_NUMBER: builtins.int
+    @property
+    def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.catalog_pb2.Tool]:
+        """The tools."""
+
+    def __init__(
+        self,
+        *,
+        tools: collections.abc.Iterable[toolrail.v1.catalog_pb2.Tool] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["tools", b"tools"]) -> None: ...
+
+global___Listing = Listing
 
 @typing.final
 class Notice(google.protobuf.message.Message):
@@ -273,6 +299,7 @@ class Needs(google.protobuf.message.Message):
     NUMBER_FIELD_NUMBER: builtins.int
     RESOURCES_FIELD_NUMBER: builtins.int
     TOOLS_FIELD_NUMBER: builtins.int
+    CHANGING_FIELD_NUMBER: builtins.int
     number: builtins.int
     """What a request for a runner calls it."""
     @property
@@ -283,16 +310,46 @@ class Needs(google.protobuf.message.Message):
     def tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The tools' names."""
 
+    @property
+    def changing(self) -> global___Changing:
+        """Set if the one resource is a connector whose tools can change."""
+
     def __init__(
         self,
         *,
         number: builtins.int | None = ...,
         resources: collections.abc.Iterable[builtins.str] | None = ...,
         tools: collections.abc.Iterable[builtins.str] | None = ...,
+        changing: global___Changing | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["number", b"number", "resources", b"resources", "tools", b"tools"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["changing", b"changing"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["changing", b"changing", "number", b"number", "resources", b"resources", "tools", b"tools"]) -> None: ...
 
 global___Needs = Needs
+
+@typing.final
+class Changing(google.protobuf.message.Message):
+    """Where a connector's later tools go."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    AGENTS_FIELD_NUMBER: builtins.int
+    QUEUE_FIELD_NUMBER: builtins.int
+    queue: builtins.str
+    """Its queue."""
+    @property
+    def agents(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The agents that have it among their tools."""
+
+    def __init__(
+        self,
+        *,
+        agents: collections.abc.Iterable[builtins.str] | None = ...,
+        queue: builtins.str | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agents", b"agents", "queue", b"queue"]) -> None: ...
+
+global___Changing = Changing
 
 @typing.final
 class Exit(google.protobuf.message.Message):

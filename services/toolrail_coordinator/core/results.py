@@ -92,6 +92,12 @@ def backoff_seconds(call: Call) -> float:
     return min(0.1 * 3.0 ** min(_charged(call) - 1, 10), 10)
 
 
+def least_wait_seconds(call: Call) -> float:
+    """What the tool asked for, which no jitter may shorten."""
+    outcome = call.attempts[-1].outcome if call.attempts else None
+    return outcome.retry_after_seconds if outcome else 0
+
+
 def needs_isolation(call: Call) -> bool:
     """Whether the call is too often near a dying shared process to be given another."""
     endings = [_ending(attempt) for attempt in call.tries]
@@ -123,7 +129,7 @@ def _denial(decision: pb.ApprovalDecided) -> str:
 
 
 def _gets_another_attempt(call: Call, attempt: Attempt, outcome: pb.Outcome) -> bool:
-    if call.cancelled:
+    if call.cancelled or outcome.retry_after_seconds > call.tool.timeout_seconds:
         return False
     may_have_run = attempt.grant and outcome.ending != pb.ENDING_NOT_STARTED
     if call.is_write and may_have_run and not call.tool.idempotent:

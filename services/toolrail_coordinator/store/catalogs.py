@@ -27,7 +27,7 @@ _PUBLISH = text("""
     INSERT INTO workers
     VALUES (:tenant, :worker, :digest, :queues, now() + make_interval(secs => :seconds), :holdups)
     ON CONFLICT (tenant, id) DO UPDATE
-    SET live_until = excluded.live_until, holdups = excluded.holdups""")
+    SET app = excluded.app, live_until = excluded.live_until, holdups = excluded.holdups""")
 _LEAVE = text("DELETE FROM workers WHERE tenant = :tenant AND id = :worker")
 # Each version with a live worker, and of each app the version that had one last.
 _VERSIONS = text("""
@@ -71,16 +71,18 @@ class Catalogs:
             await self._database.execute(_LEAVE, tenant=tenant, worker=worker)
             await self.refresh()
             return
-        is_new = worker not in self.workers()
+        body = app.SerializeToString(deterministic=True)
+        digest = hashlib.sha256(body).digest()
+        # A worker's app changes when one of its MCP servers lists other tools.
+        is_new = not any((row.worker, row.digest) == (worker, digest) for row in self._rows)
         if is_new:
             check_app(app)
             await self.refresh()
         self.of(tenant).check_names_are_free(app)
-        body = app.SerializeToString(deterministic=True)
         await self._database.execute(
             _PUBLISH,
             tenant=tenant,
-            digest=hashlib.sha256(body).digest(),
+            digest=digest,
             name=app.name,
             body=body,
             worker=worker,

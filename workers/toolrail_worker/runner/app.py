@@ -4,7 +4,9 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +15,8 @@ from toolrail.apps import Members
 from toolrail.errors import DefinitionError
 from toolrail.tools import Tool
 from toolrail.v1 import catalog_pb2
+from toolrail_worker.connectors.mounting import mount_all, with_mounts
+from toolrail_worker.connectors.mounts import Mount
 from toolrail_worker.runner.outputs import Output
 from toolrail_worker.runner.sources import app_name, is_own, names_a_file
 
@@ -23,6 +27,20 @@ class App:
     outputs: dict[str, Output]
     """By name, for the tools that declare one."""
     spec: catalog_pb2.App
+    mounts: Sequence[Mount] = ()
+
+    def follow(
+        self, resources: Container[object], on_change: Callable[[list[catalog_pb2.Tool]], object]
+    ) -> None:
+        """For a runner, which runs no other tool than those of the connector that it has open."""
+
+        def take(mount: Mount) -> None:
+            self.tools.update({tool.name: tool for tool in mount.tools})
+            on_change([tool.spec for tool in mount.tools])
+
+        for mount in self.mounts:
+            if mount.resource in resources:
+                mount.follow(partial(take, mount))
 
 
 def load_app(target: str) -> App:
@@ -41,15 +59,22 @@ def load_app(target: str) -> App:
         raise DefinitionError(message) from error
 
     members = Members(target, vars(module).values())
-    if not (members.agents or members.tools):
+    if not (members.agents or members.tools or members.connectors):
         raise DefinitionError(f"{target} has no agents or tools. Define them at its top level.")
     return app_of(app_name(target), members)
 
 
-def app_of(name: str, members: Members) -> App:
-    tools = members.tools
+def app_of(name: str, members: Members, stand_ins: Collection[str] = ()) -> App:
+    """It briefly starts each MCP server, to list its tools.
+
+    `stand_ins` names those of the members' tools that may take the place of a connector's.
+    """
+    mounts = mount_all(members)
+    for mount in mounts:
+        mount.tools = [members.tools[t.name] if t.name in stand_ins else t for t in mount.tools]
+    tools = members.tools | {tool.name: tool for mount in mounts for tool in mount.tools}
     outputs = {each: output for each, tool in tools.items() if (output := _compile_output(tool))}
-    return App(tools, outputs, members.spec(name))
+    return App(tools, outputs, with_mounts(members.spec(name), mounts, stand_ins), mounts)
 
 
 def explain(error: BaseException) -> str:

@@ -17,7 +17,7 @@ from toolrail.payloads import is_storable, storable, to_json
 from toolrail.signatures import describe_faults
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Finished, Job
-from toolrail_worker.outcomes import set_times
+from toolrail_worker.outcomes import InterruptedCallError, set_times
 from toolrail_worker.runner.app import App
 from toolrail_worker.runner.resources import Resources
 
@@ -97,8 +97,11 @@ class Execution:
                 error=error.code,
                 cause=_clipped(str(error.message)),
                 transient=bool(error.retryable),
+                retry_after_seconds=error.retry_after,
                 detail=_traceback(error) if error.__cause__ else None,
             )
+        elif isinstance(error, InterruptedCallError):
+            outcome = pb.Outcome(ending=pb.ENDING_CRASHED, cause=str(error))
         elif isinstance(error, SystemExit | KeyboardInterrupt | ExitError | MemoryError):
             cause = "it ran out of memory" if isinstance(error, MemoryError) else "it tried to exit"
             outcome = pb.Outcome(ending=pb.ENDING_CRASHED, cause=cause, detail=_traceback(error))

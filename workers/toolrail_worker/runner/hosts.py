@@ -16,7 +16,7 @@ from toolrail.v1.file_pb2 import FileInfo
 from toolrail.v1.runner_pb2 import FromRunner, Job, Notice, ToRunner
 from toolrail.v1.transport_pb2 import Checkpoint
 from toolrail_worker.frames import frame, read_frame
-from toolrail_worker.runner.watchful_loop import Scope
+from toolrail_worker.runner.scopes import Scope
 
 PROGRESS_SECONDS = 0.1
 """Progress is sent at once, and then the latest at most this often."""

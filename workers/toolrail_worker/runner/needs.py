@@ -21,6 +21,7 @@ from typing import Any, get_type_hints
 from toolrail.agents import Agent
 from toolrail.resources import Resource, defined
 from toolrail.tools import Tool
+from toolrail_worker.connectors.tools import ConnectedTool
 from toolrail_worker.runner.sources import is_own
 
 Needs = tuple[Resource[Any], ...]
@@ -35,6 +36,8 @@ _DYNAMIC = frozenset({"__import__", "eval", "exec", "import_module"})
 
 def needs_of(tools: Collection[Tool[..., Any]]) -> dict[str, Needs]:
     """By the tool's name. Give all of an app's tools: what none of them uses may be for all."""
+    connected = {t.name: tuple(t.resources or ()) for t in tools if isinstance(t, ConnectedTool)}
+    tools = [tool for tool in tools if tool.name not in connected]
     silent = [
         t for t in tools if t.resources is None and (t.context_parameter or t.check or t.hook)
     ]
@@ -47,7 +50,7 @@ def needs_of(tools: Collection[Tool[..., Any]]) -> dict[str, Needs]:
     for resource, ids in users.items():
         is_for_all = ids.isdisjoint(everyone) and _is_for_its_effects(resource)
         ids |= everyone if is_for_all else unbounded
-    return {tool.name: tuple(e for e in defined if id(tool) in users[e]) for tool in tools}
+    return {t.name: tuple(e for e in defined if id(t) in users[e]) for t in tools} | connected
 
 
 class _Graph:

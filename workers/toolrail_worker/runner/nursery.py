@@ -3,7 +3,7 @@
 It has one thread and runs no tool, so forking is safe and it is always free to kill. It reports a
 runner's death only once everything that the runner spawned is dead too.
 
-Run as `python -m toolrail_worker.runner.nursery APP COMMANDS_FD EVENTS_FD MEMORY_LIMIT`.
+Its arguments are APP COMMANDS_FD EVENTS_FD MEMORY_LIMIT LOG_FORMAT LOG_LEVEL.
 """
 
 import asyncio
@@ -24,9 +24,10 @@ from typing import Any, NoReturn
 import psutil
 
 from toolrail.errors import DefinitionError, SetupError
+from toolrail.logs import log_like
 from toolrail.payloads import storable
 from toolrail.resources import Resource
-from toolrail.v1.runner_pb2 import Exit, FromNursery, FromRunner
+from toolrail.v1.runner_pb2 import Changing, Exit, FromNursery, FromRunner
 from toolrail_worker.frames import FORK, Lane, frame
 from toolrail_worker.runner import isolated, kernel, shared
 from toolrail_worker.runner.app import App, load_app
@@ -34,7 +35,11 @@ from toolrail_worker.runner.needs import Needs, needs_of
 from toolrail_worker.runner.resources import Resources, open_resources
 from toolrail_worker.runner.sources import report_imports
 from toolrail_worker.runner.tracing import export_the_apps_spans
-from toolrail_worker.runner.watchful_loop import WatchfulLoop
+from toolrail_worker.runner.watchful_loop import (
+    BLOCKED_SECONDS,
+    CONNECTOR_BLOCKED_SECONDS,
+    WatchfulLoop,
+)
 
 _MEMORY_POLL_SECONDS = 0.1
 
@@ -146,7 +151,9 @@ def _become_runner(
         kernel.die_with_parent()
         kernel.adopt_orphans()
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        loop = WatchfulLoop(blame) if blame else asyncio.new_event_loop()
+        is_connector = any(mount.resource in needs for mount in app.mounts)
+        patience = CONNECTOR_BLOCKED_SECONDS if is_connector else BLOCKED_SECONDS
+        loop = WatchfulLoop(blame, patience) if blame else asyncio.new_event_loop()
         asyncio.set_event_loop(loop)
         with (
             suppress(ConnectionError),
@@ -156,6 +163,7 @@ def _become_runner(
             if isinstance(loop, WatchfulLoop):
                 shared.serve(link, app, resources, loop)
             else:
+                app.follow(resources, lambda _: None)
                 isolated.serve(link, app, resources, loop)
     except SetupError as error:
         link.sendall(frame(FromRunner(problem=storable(str(error)))))
@@ -188,13 +196,22 @@ def _opened(
 
 def _greeting(app: App, groups: dict[Needs, list[str]]) -> FromNursery:
     greeting = FromNursery(app=app.spec)
+    changing: dict[Needs, Changing] = {
+        (each.resource,): Changing(agents=each.agents, queue=each.connector.queue)
+        for each in app.mounts
+        if each.can_change
+    }
     for number, (needs, tools) in enumerate(groups.items()):
-        greeting.needs.add(number=number, resources=[each.name for each in needs], tools=tools)
+        names = [each.name for each in needs]
+        greeting.needs.add(
+            number=number, resources=names, tools=tools, changing=changing.get(needs)
+        )
     return greeting
 
 
 def main() -> None:
-    target, commands_fd, events_fd, memory_limit = sys.argv[1:]
+    target, commands_fd, events_fd, memory_limit, *log_settings = sys.argv[1:]
+    log_like("toolrail_worker", *log_settings)
     del sys.argv[1:]
     commands, events = socket.socket(fileno=int(commands_fd)), socket.socket(fileno=int(events_fd))
     commands.set_inheritable(False)
@@ -209,7 +226,7 @@ def main() -> None:
     except DefinitionError as error:
         events.sendall(frame(FromNursery(problem=storable(str(error)))))
         return
-    groups: dict[Needs, list[str]] = {}
+    groups: dict[Needs, list[str]] = {(each.resource,): [] for each in app.mounts}
     for tool, needs in needs_of(app.tools.values()).items():
         groups.setdefault(needs, []).append(tool)
     kernel.outlive_parent()

@@ -11,9 +11,9 @@ import socket
 import time
 from dataclasses import dataclass
 
-from toolrail.v1.catalog_pb2 import EFFECT_WRITE
-from toolrail.v1.event_pb2 import ENDING_RETURNED, Outcome
-from toolrail.v1.runner_pb2 import Finished, FromRunner, Job, ToRunner
+from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
+from toolrail.v1.event_pb2 import ENDING_NOT_STARTED, ENDING_RETURNED, Outcome
+from toolrail.v1.runner_pb2 import Finished, FromRunner, Job, Listing, ToRunner
 from toolrail_worker import outcomes
 from toolrail_worker.frames import await_frame, frame
 from toolrail_worker.runner import kernel
@@ -21,8 +21,9 @@ from toolrail_worker.runner.app import App
 from toolrail_worker.runner.execution import Execution
 from toolrail_worker.runner.hosts import SharedHost
 from toolrail_worker.runner.resources import Resources
+from toolrail_worker.runner.scopes import Scope, current_scope
 from toolrail_worker.runner.tracing import within_trace_of
-from toolrail_worker.runner.watchful_loop import Scope, WatchfulLoop, current_scope
+from toolrail_worker.runner.watchful_loop import WatchfulLoop
 
 GRACE_SECONDS = 0.25
 _CHECK_SECONDS = 0.01
@@ -57,6 +58,7 @@ class _Runner:
 
     async def serve(self, link: socket.socket) -> None:
         reader, self._writer = await asyncio.open_unix_connection(sock=link)
+        self._app.follow(self._resources, self._relist)
         while (body := await await_frame(reader)) is not None:
             message = ToRunner.FromString(body)
             for job in message.start:
@@ -69,8 +71,15 @@ class _Runner:
                     self._cancel(call, outcomes.stopped())
         self._loop.relax()
 
+    def _relist(self, tools: list[Tool]) -> None:
+        self._writer.write(frame(FromRunner(listing=Listing(tools=tools))))
+
     def _start(self, job: Job) -> None:
         loop, token = self._loop, job.attempt.token
+        if job.tool not in self._app.tools:  # an earlier runner's server listed it
+            outcome = Outcome(ending=ENDING_NOT_STARTED, cause="its server is not answering")
+            self._writer.write(frame(FromRunner(finished=[Finished(token=token, outcome=outcome)])))
+            return
         loop.watch()
         scope = Scope(token, job.tool, job.deadline + GRACE_SECONDS)
         outside = current_scope.set(scope)

@@ -12,8 +12,6 @@ import time
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -21,8 +19,11 @@ import psutil
 
 from toolrail_worker.runner import kernel
 from toolrail_worker.runner.execution import ExitError
+from toolrail_worker.runner.scopes import Scope, current_scope
 
 BLOCKED_SECONDS = 1.0
+CONNECTOR_BLOCKED_SECONDS = 10.0
+"""Only a large answer holds up a connector's loop, and its death would leave writes in doubt."""
 _SLOW_STEP_SECONDS = 0.05
 _BLOCKING_STEP_SECONDS = 0.2
 _TICK_SECONDS = 0.1
@@ -30,26 +31,10 @@ _POOL = "toolrail-thread"
 _SPAWN_EVENTS = frozenset({"os.fork", "os.posix_spawn", "os.system", "subprocess.Popen"})
 
 
-@dataclass(slots=True, eq=False)
-class Scope:
-    """All that one attempt has set going."""
-
-    token: bytes
-    tool: str
-    kill_at: float
-    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
-    stalled: float = 0
-    """Seconds for which it has blocked the loop."""
-    saving: asyncio.Future[None] | None = None
-    """Its latest checkpoint. None of its tasks resumes until that is committed, awaited or not."""
-
-
-current_scope: ContextVar[Scope | None] = ContextVar("current_scope", default=None)
-
-
 class WatchfulLoop(asyncio.SelectorEventLoop):
-    def __init__(self, blame: kernel.Blame) -> None:
+    def __init__(self, blame: kernel.Blame, patience: float = BLOCKED_SECONDS) -> None:
         super().__init__()
+        self._patience = patience
         self.blame = blame
         self.stalled = 0.0
         """Seconds for which any call has blocked the loop."""
@@ -120,7 +105,7 @@ class WatchfulLoop(asyncio.SelectorEventLoop):
                 self._arm(self._dies_at)
 
     def _on_tick(self) -> None:
-        self._dies_at = time.monotonic() + BLOCKED_SECONDS
+        self._dies_at = time.monotonic() + self._patience
         self._arm(self._dies_at)
         self._tick = self.call_later(_TICK_SECONDS, self._on_tick)
 

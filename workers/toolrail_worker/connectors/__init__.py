@@ -1,0 +1,1 @@
+"""MCP servers and OpenAPI files, as ordinary tools that use one resource each."""

@@ -1,0 +1,88 @@
+"""Reading a connector's settings from the environment, and keeping their secrets out of sight."""
+
+import html
+import json
+import os
+import re
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from toolrail.errors import SetupError, ToolError
+from toolrail.files import File
+
+MASK = "[redacted]"
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]+?)(?::-([^{}]*))?\}")
+_TELLING_NAME = re.compile(r"key|token|secret|pass|auth|credential|cookie|(\b|_)pat\b", re.I)
+_INSIDE = re.compile(
+    r"://[^/:@\s]*:([^/@\s]+)@|(?:key|token|secret|password)=([^&\s]+)"
+    r"|(?:bearer|basic|token) (\S+)",
+    re.I,
+)
+_SHORTEST, _SHORTEST_GUESSED = 4, 8
+"""Masking anything shorter would spoil results: think of AUTH_ENABLED=true."""
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self._forms: list[str] = []
+
+    def expand(self, template: str, name: str = "") -> str:
+        """The setting with its variables filled in. What looks like a secret becomes one."""
+
+        def fill(found: re.Match[str]) -> str:
+            if (value := os.environ.get(found[1]) or found[2]) is None:
+                if found[1] not in os.environ:
+                    raise SetupError(f"the worker's environment has no variable {found[1]}")
+                return ""
+            self._guess(found[1], value)
+            return value
+
+        self._guess(name, setting := _VARIABLE.sub(fill, template))
+        return setting
+
+    def add(self, secret: str, shortest: int = _SHORTEST) -> None:
+        if len(secret := secret.strip()) >= shortest:
+            escaped, raw = json.dumps(secret)[1:-1], secret.encode(errors="replace")
+            forms = {secret, escaped, escaped.replace("/", r"\/"), html.escape(secret)}
+            forms |= {json.dumps(secret, ensure_ascii=False)[1:-1]}
+            forms |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+            self._forms = sorted(forms.union(self._forms), key=len, reverse=True)
+
+    def are_in(self, text: str) -> bool:
+        return any(form in text for form in self._forms)
+
+    def scrub(self, text: str) -> str:
+        for form in self._forms:
+            text = text.replace(form, MASK)
+        return text
+
+    def scrub_result(self, result: Any) -> Any:
+        """A file cannot be mended, so one that holds a secret is refused."""
+        if self._forms and self.are_in(json.dumps(result, ensure_ascii=False, default=self._vet)):
+            return self._scrub_all(result)
+        return result
+
+    def _guess(self, name: str, value: str) -> None:
+        if _TELLING_NAME.search(name) and not value.startswith("/"):  # a key's file is no secret
+            self.add(value, _SHORTEST_GUESSED)
+        for parts in _INSIDE.findall(value):
+            self.add("".join(parts), _SHORTEST_GUESSED)
+
+    def _vet(self, file: File) -> None:
+        labels = f"{file.name} {file.media_type}"
+        if self.are_in(labels) or any(e.encode(errors="replace") in file.data for e in self._forms):
+            message = "The call ran, but its file holds a credential, so it is withheld."
+            raise ToolError("invalid_output", message)
+
+    def _scrub_all(self, value: Any) -> Any:
+        match value:
+            case dict():
+                return {self.scrub(key): self._scrub_all(each) for key, each in value.items()}
+            case list():
+                return [self._scrub_all(each) for each in value]
+            case str():
+                return self.scrub(value)
+            case int() if self.are_in(str(value)):
+                return MASK
+        return value
