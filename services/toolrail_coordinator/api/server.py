@@ -17,6 +17,7 @@ from grpc_reflection.v1alpha import reflection
 
 from toolrail.errors import SetupError
 from toolrail.lifetime import listen
+from toolrail.roles import callers_of
 from toolrail.telemetry import exports
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail_coordinator.api.abridging import serialize
@@ -92,7 +93,7 @@ class _Gate:
 
     def handler(self, service: ReadingService, method: Any) -> Any:
         name = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower()
-        answer = getattr(service, name, _needs_the_stack)
+        answer = getattr(service, name, _needs_the_stack) if callers_of(method.name) else _unlisted
         path, is_tracing = f"{SERVICE.full_name}/{method.name}", exports("traces")
 
         async def unary(request: Any, context: Context) -> Any:
@@ -139,6 +140,11 @@ def _digest(key: str) -> bytes:
 def _needs_the_stack(tenant: str, request: object) -> NoReturn:
     message = "That needs a running coordinator. Start one with `toolrail dev`."
     raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, message)
+
+
+def _unlisted(tenant: str, request: object) -> NoReturn:
+    message = "No role may call that method. Add it to the table in toolrail/roles.py."
+    raise RefusalError(grpc.StatusCode.PERMISSION_DENIED, message)
 
 
 async def _abort(context: Context, error: Exception) -> None:
