@@ -40,6 +40,7 @@ for _command in (
     services.coordinator,
     services.worker,
     services.gateway,
+    services.mcp,
     services.migrate,
     call.call,
     replay.replay,

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _MODULES = {
     "coordinator": ("aiohttp", "asyncpg", "jsonschema_rs", "redis", "sqlalchemy", "uvloop"),
-    "gateway": ("cryptography", "jinja2", "starlette", "uvicorn", "uvloop"),
+    "gateway": ("cryptography", "jinja2", "mcp", "starlette", "uvicorn", "uvloop"),
     "models": ("aiohttp", "ray", "starlette"),
     "testing": ("jsonschema_rs",),
     "worker": ("celery", "jsonschema_rs", "psutil", "redis", "uvloop"),

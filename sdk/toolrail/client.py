@@ -140,15 +140,14 @@ class AsyncClient:
             request_id: An id of yours. Sending the calls with it again gives the first results.
             wait_for_people: Return only once every call has its result.
         """
-        request = batches.execute_request(calls, **options)
-        response = await self._connection.call("ExecuteCalls", request)
-        await restore_runs(self._connection, [response.run])
-        return batches.Batch(response.run, response.form)
+        return await self._execute(batches.execute_request(calls, **options))
 
-    async def finish(self, batch: batches.Batch) -> batches.Batch:
+    async def finish(self, batch: batches.Batch, *, wait_for_people: bool = False) -> batches.Batch:
         """Go on with a batch that was waiting, until it ends or waits for a person again."""
-        run = await self.wait(batch.session_id, run_id=batch.id)
-        return batches.Batch(run.proto, batch.form)
+        request = api.GetRunRequest(
+            session_id=batch.session_id, run_id=batch.id, wait=True, wait_for_people=wait_for_people
+        )
+        return batches.Batch((await self._get_run(request)).proto, batch.form)
 
     async def wait(self, session_id: str, *, run_id: str | None = None) -> Run:
         """Wait until a run (by default the latest) ends or is waiting for a person."""
@@ -449,6 +448,11 @@ class AsyncClient:
     ) -> api.StartRunResponse:
         request = start_request(agent, input, **options)
         return cast(api.StartRunResponse, await self._connection.call("StartRun", request))
+
+    async def _execute(self, request: api.ExecuteCallsRequest) -> batches.Batch:
+        response = await self._connection.call("ExecuteCalls", request)
+        await restore_runs(self._connection, [response.run])
+        return batches.Batch(response.run, response.form)
 
     async def _get_run(self, request: api.GetRunRequest) -> Run:
         run = (await self._connection.call("GetRun", request)).run

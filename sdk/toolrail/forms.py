@@ -36,13 +36,17 @@ class Calls:
 
 
 def definition(form: Form.ValueType, name: str, tool: Tool) -> Json:
-    named, schema = {"name": name, "description": tool.description}, json.loads(tool.parameters)
-    schema = {"type": "object", "properties": {}} | schema  # some APIs insist on both
+    named, schema = {"name": name, "description": tool.description}, input_schema(tool)
     if form == FORM_ANTHROPIC:
         return {**named, "input_schema": schema}
     if form == FORM_RESPONSES:  # which is strict unless told, and then refuses optional parameters
         return {"type": "function", **named, "parameters": schema, "strict": False}
     return {"type": "function", "function": {**named, "parameters": schema}}
+
+
+def input_schema(tool: Tool) -> Json:
+    """Some APIs insist on a `type` and on `properties`."""
+    return {"type": "object", "properties": {}, **json.loads(tool.parameters)}
 
 
 def read_calls(value: Any, write: Callable[[Any], str] = to_json) -> Calls:

@@ -1,7 +1,11 @@
-"""Walking a JSON Schema."""
+"""Walking and wrapping a JSON Schema."""
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any
+
+from toolrail.payloads import to_json
 
 Schema = dict[str, Any]
 
@@ -28,3 +32,13 @@ def subschemas(schema: Any) -> Iterator[Schema]:
                 yield from subschemas(list(value.values()))
             elif keyword in _PLACES:
                 yield from subschemas(value)
+
+
+def object_with(name: str, schema: Schema) -> Schema:
+    """The schema of an object with this one value. References in it lead where they did."""
+    moved = re.sub(
+        r'"\$ref":"#(?!/\$defs/|/definitions/)', rf"\g<0>/properties/{name}", to_json(schema)
+    )
+    inner = json.loads(moved)
+    shared = {each: inner.pop(each) for each in ("$defs", "definitions") if each in inner}
+    return {"type": "object", "properties": {name: inner}, "required": [name]} | shared

@@ -3,6 +3,7 @@
 import re
 
 from toolrail.v1 import event_pb2 as pb
+from toolrail.views import Call
 
 # Control characters other than tab and newline, and those that reorder what is shown.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -11,6 +12,13 @@ _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 def inert(text: str) -> str:
     """The text with anything that a terminal or a browser would obey spelled out."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def awaited(call: Call) -> str:
+    """For someone who cannot see the session of a call that waits for a person."""
+    wanted = "an answer" if call.is_question else "approval"
+    which = f"{call.name} (call {call.number} of session {call.session_id})"
+    return f"{which} waits for {wanted}. {call.message}"
 
 
 def remark_on(event: pb.Event) -> str | None:
@@ -59,6 +67,8 @@ def remark_on(event: pb.Event) -> str | None:
             if hook.outcome.ending == pb.ENDING_RETURNED:
                 return f"The on_cancel of call {hook.call} ran."
             return f"The on_cancel of call {hook.call} failed: {hook.outcome.cause or 'it raised'}."
+        case "forked" if not event.forked.session_id:
+            return "Any runs above are the history that the client sent."
         case "forked":
             return f"Forked here from session {event.forked.session_id}."
         case "guard_fired":

@@ -14,8 +14,8 @@ from toolrail.telemetry import exporting, exports
 from toolrail.transport import Mailbox
 from toolrail.v1.transport_pb2 import Report
 from toolrail_coordinator.admission import Admission
-from toolrail_coordinator.api.running import RunningService
 from toolrail_coordinator.api.server import check_port, serve
+from toolrail_coordinator.api.turning import TurningService
 from toolrail_coordinator.dispatch.dispatcher import Dispatcher
 from toolrail_coordinator.model.models import Models
 from toolrail_coordinator.owner import TICK_SECONDS, Owner
@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Coordinator:
-    service: RunningService
+    service: TurningService
     owner: Owner
     catalogs: Catalogs
     settings: Settings
@@ -137,7 +137,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             _keep_fresh(parts),
         ):
             try:
-                yield Coordinator(RunningService(parts, owner, leases), owner, catalogs, settings)
+                yield Coordinator(TurningService(parts, owner, leases), owner, catalogs, settings)
             finally:
                 await owner.hand_over()
 

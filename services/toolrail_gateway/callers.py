@@ -1,14 +1,35 @@
 """Asking the coordinator on someone's behalf, with their key."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
+from toolrail import batches
 from toolrail.client import AsyncClient
 from toolrail.connection import Channels, Connection
 from toolrail.errors import RequestError
 from toolrail.v1 import coordinator_pb2 as api
+from toolrail.v1.batch_pb2 import UNTIL_COMMITTED, ListToolsRequest, ListToolsResponse
+from toolrail.v1.catalog_pb2 import Tool
+from toolrail.v1.turn_pb2 import StartTurnRequest, StartTurnResponse
 
 _PATIENCE_SECONDS = 5
+_STATUSES = {
+    "INVALID_ARGUMENT": 400,
+    "OUT_OF_RANGE": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "ABORTED": 409,
+    "ALREADY_EXISTS": 409,
+    "FAILED_PRECONDITION": 409,
+    "RESOURCE_EXHAUSTED": 429,
+    "UNAVAILABLE": 503,
+}
+
+
+def http_status(error: RequestError) -> int:
+    return _STATUSES.get(error.status, 502)
 
 
 class Caller(AsyncClient):
@@ -51,3 +72,22 @@ class Caller(AsyncClient):
     async def get_request_bytes(self, session_id: str, step: int) -> bytes:
         request = api.GetRequestRequest(session_id=session_id, step=step)
         return await self._connection.download("GetRequest", request)
+
+    async def tools_by_name(self, agent: str, tools: Sequence[str] | None) -> Mapping[str, Tool]:
+        request = ListToolsRequest(scope=batches.scope(agent, tools))
+        return cast(ListToolsResponse, await self._connection.call("ListTools", request)).tools
+
+    async def start_batch(
+        self, calls: object, **options: Unpack[batches.ExecuteOptions]
+    ) -> batches.Batch:
+        request = batches.execute_request(calls, **options)
+        request.until = UNTIL_COMMITTED
+        return await self._execute(request)
+
+    async def start_turn(self, request: StartTurnRequest) -> StartTurnResponse:
+        return cast(StartTurnResponse, await self._connection.call("StartTurn", request))
+
+    async def withdraw(self, session_id: str, run_id: str, cause: str) -> None:
+        """Cancel a run, but let a write that has begun finish."""
+        request = api.CancelRunRequest(session_id=session_id, run_id=run_id, cause=cause)
+        await self._connection.call("CancelRun", request)

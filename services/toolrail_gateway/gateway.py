@@ -17,6 +17,8 @@ from toolrail.connection import Channels
 from toolrail.lifetime import Shutdown, background
 from toolrail_gateway.console.routes import console
 from toolrail_gateway.guarding import Guard
+from toolrail_gateway.mcp.http import McpEndpoint
+from toolrail_gateway.openai.routes import openai_api
 from toolrail_gateway.settings import Settings
 
 _DRAIN_SECONDS = 10
@@ -37,7 +39,14 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
 
 async def serve_until(stopping: asyncio.Event, settings: Settings, listener: socket.socket) -> None:
     channels = Channels(settings.address)
-    routes = [Route("/healthz", _health), Mount("/", console(settings, channels, stopping))]
+    mcp = McpEndpoint(channels)
+    routes = [
+        Route("/healthz", _health),
+        Route("/mcp", mcp, methods=["POST", "DELETE"]),
+        Route("/mcp", _no_stream),
+        Mount("/v1", openai_api(channels)),
+        Mount("/", console(settings, channels, stopping)),
+    ]
     is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
     hosts = settings.allowed_hosts if is_local or settings.allowed_hosts else None
     server = _Server(
@@ -57,7 +66,7 @@ async def serve_until(stopping: asyncio.Event, settings: Settings, listener: soc
         server.should_exit = True
 
     try:
-        async with background(stop()):
+        async with mcp.running(), background(stop()):
             await server.serve([listener])
     finally:
         await channels.close()
@@ -68,6 +77,11 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """They are `Shutdown`'s."""
         yield
+
+
+async def _no_stream(_: Request) -> Response:
+    """An MCP server that says nothing unasked answers a GET so."""
+    return PlainTextResponse("Give this URL to an MCP client.", 405, {"allow": "POST, DELETE"})
 
 
 async def _health(_: Request) -> Response:

@@ -110,7 +110,7 @@ def gateway(
     trace_url: options.TraceUrl = None,
     listener: Annotated[int | None, typer.Option(hidden=True)] = None,  # `dev` passes a socket
 ) -> None:
-    """Serve the console. Copies of it share TOOLRAIL_GATEWAY_SECRET."""
+    """Serve the console, MCP and an OpenAI-style API. Copies share TOOLRAIL_GATEWAY_SECRET."""
     require_extra("gateway")
     import os
     import socket
@@ -127,6 +127,34 @@ def gateway(
     )
     with listen(host, port) if listener is None else socket.socket(fileno=listener) as listening:
         run_service(serve(settings, listening))
+
+
+def mcp(
+    address: options.Address = None,
+    agent: Annotated[str, typer.Option(help="Serve only this agent's tools.")] = "",
+    tools: Annotated[
+        str, typer.Option(help="Names, namespaces and agent:NAME, with commas between.")
+    ] = "",
+    user: Annotated[str, typer.Option(help="Whom the calls are for.")] = "",
+    conversation: Annotated[
+        str, typer.Option(help="A name for a session that outlasts this.")
+    ] = "",
+) -> None:
+    """Serve the tools and agents to an MCP client on stdio. TOOLRAIL_CONTEXT has their context."""
+    require_extra("gateway")
+    import os
+
+    from toolrail_gateway.mcp.stdio import serve_stdio
+
+    serving = serve_stdio(
+        address,
+        agent=agent,
+        tools=tools.replace(",", " ").split(),
+        user=user,
+        conversation=conversation,
+        context=os.environ.get("TOOLRAIL_CONTEXT"),
+    )
+    run_service(serving, for_a_person=True)
 
 
 def migrate(database_url: options.DatabaseUrl = None) -> None:

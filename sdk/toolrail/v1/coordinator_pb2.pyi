@@ -439,20 +439,24 @@ class GetRunRequest(google.protobuf.message.Message):
     SESSION_ID_FIELD_NUMBER: builtins.int
     RUN_ID_FIELD_NUMBER: builtins.int
     WAIT_FIELD_NUMBER: builtins.int
+    WAIT_FOR_PEOPLE_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session's id."""
     run_id: builtins.str
     """The run's id; empty for the latest."""
     wait: builtins.bool
     """Whether to wait until it has ended or is waiting for a person."""
+    wait_for_people: builtins.bool
+    """With `wait`: whether to wait until it has ended, however long people take."""
     def __init__(
         self,
         *,
         session_id: builtins.str | None = ...,
         run_id: builtins.str | None = ...,
         wait: builtins.bool | None = ...,
+        wait_for_people: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["run_id", b"run_id", "session_id", b"session_id", "wait", b"wait"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["run_id", b"run_id", "session_id", b"session_id", "wait", b"wait", "wait_for_people", b"wait_for_people"]) -> None: ...
 
 global___GetRunRequest = GetRunRequest
 
@@ -486,20 +490,24 @@ class CancelRunRequest(google.protobuf.message.Message):
     SESSION_ID_FIELD_NUMBER: builtins.int
     RUN_ID_FIELD_NUMBER: builtins.int
     CALL_FIELD_NUMBER: builtins.int
+    CAUSE_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session's id."""
     run_id: builtins.str
     """The run's id; empty for the latest."""
     call: builtins.int
     """The call's number, or 0 for the whole run. The run goes on without a cancelled call."""
+    cause: builtins.str
+    """For a whole run: why it is no longer wanted. If set, a write that has begun is left to finish."""
     def __init__(
         self,
         *,
         session_id: builtins.str | None = ...,
         run_id: builtins.str | None = ...,
         call: builtins.int | None = ...,
+        cause: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call", "run_id", b"run_id", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "cause", b"cause", "run_id", b"run_id", "session_id", b"session_id"]) -> None: ...
 
 global___CancelRunRequest = CancelRunRequest
 

@@ -8,6 +8,7 @@ from toolrail.v1 import catalog_view_pb2 as toolrail_dot_v1_dot_catalog__view__p
 from toolrail.v1 import coordinator_pb2 as toolrail_dot_v1_dot_coordinator__pb2
 from toolrail.v1 import file_pb2 as toolrail_dot_v1_dot_file__pb2
 from toolrail.v1 import stats_pb2 as toolrail_dot_v1_dot_stats__pb2
+from toolrail.v1 import turn_pb2 as toolrail_dot_v1_dot_turn__pb2
 from toolrail.v1 import what_if_pb2 as toolrail_dot_v1_dot_what__if__pb2
 
 GRPC_GENERATED_VERSION = '1.76.0'
@@ -44,6 +45,11 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/StartRun',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.StartRunRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.StartRunResponse.FromString,
+                _registered_method=True)
+        self.StartTurn = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/StartTurn',
+                request_serializer=toolrail_dot_v1_dot_turn__pb2.StartTurnRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_turn__pb2.StartTurnResponse.FromString,
                 _registered_method=True)
         self.ListTools = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/ListTools',
@@ -213,6 +219,13 @@ class CoordinatorServiceServicer(object):
 
     def StartRun(self, request, context):
         """Starts a run, or adds input to the session's run under way, and returns once that is committed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartTurn(self, request, context):
+        """Starts a run for a client that sends its whole history each time, as OpenAI's do.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -450,6 +463,11 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.StartRunRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.StartRunResponse.SerializeToString,
             ),
+            'StartTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartTurn,
+                    request_deserializer=toolrail_dot_v1_dot_turn__pb2.StartTurnRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_turn__pb2.StartTurnResponse.SerializeToString,
+            ),
             'ListTools': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTools,
                     request_deserializer=toolrail_dot_v1_dot_batch__pb2.ListToolsRequest.FromString,
@@ -639,6 +657,33 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/StartRun',
             toolrail_dot_v1_dot_coordinator__pb2.StartRunRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.StartRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/StartTurn',
+            toolrail_dot_v1_dot_turn__pb2.StartTurnRequest.SerializeToString,
+            toolrail_dot_v1_dot_turn__pb2.StartTurnResponse.FromString,
             options,
             channel_credentials,
             insecure,

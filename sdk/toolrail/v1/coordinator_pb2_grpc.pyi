@@ -16,6 +16,7 @@ import toolrail.v1.catalog_view_pb2
 import toolrail.v1.coordinator_pb2
 import toolrail.v1.file_pb2
 import toolrail.v1.stats_pb2
+import toolrail.v1.turn_pb2
 import toolrail.v1.what_if_pb2
 import typing
 
@@ -35,6 +36,12 @@ class CoordinatorServiceStub:
         toolrail.v1.coordinator_pb2.StartRunResponse,
     ]
     """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
+
+    StartTurn: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.turn_pb2.StartTurnRequest,
+        toolrail.v1.turn_pb2.StartTurnResponse,
+    ]
+    """Starts a run for a client that sends its whole history each time, as OpenAI's do."""
 
     ListTools: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.batch_pb2.ListToolsRequest,
@@ -236,6 +243,12 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.StartRunResponse,
     ]
     """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
+
+    StartTurn: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.turn_pb2.StartTurnRequest,
+        toolrail.v1.turn_pb2.StartTurnResponse,
+    ]
+    """Starts a run for a client that sends its whole history each time, as OpenAI's do."""
 
     ListTools: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.batch_pb2.ListToolsRequest,
@@ -439,6 +452,14 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.StartRunResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.StartRunResponse]]:
         """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
+
+    @abc.abstractmethod
+    def StartTurn(
+        self,
+        request: toolrail.v1.turn_pb2.StartTurnRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.turn_pb2.StartTurnResponse, collections.abc.Awaitable[toolrail.v1.turn_pb2.StartTurnResponse]]:
+        """Starts a run for a client that sends its whole history each time, as OpenAI's do."""
 
     @abc.abstractmethod
     def ListTools(

@@ -421,6 +421,7 @@ class RunStarted(google.protobuf.message.Message):
     PARENT_FIELD_NUMBER: builtins.int
     INSTRUCTIONS_FIELD_NUMBER: builtins.int
     BATCH_FIELD_NUMBER: builtins.int
+    SAMPLING_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run's id."""
     agent: builtins.str
@@ -455,6 +456,10 @@ class RunStarted(google.protobuf.message.Message):
     def batch(self) -> toolrail.v1.batch_pb2.Batch:
         """Set if the caller wrote the run's one reply itself. There is then no input and no model."""
 
+    @property
+    def sampling(self) -> global___Sampling:
+        """What the caller asked of the model's replies."""
+
     def __init__(
         self,
         *,
@@ -469,11 +474,36 @@ class RunStarted(google.protobuf.message.Message):
         parent: global___Parent | None = ...,
         instructions: global___AddedInstructions | None = ...,
         batch: toolrail.v1.batch_pb2.Batch | None = ...,
+        sampling: global___Sampling | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch", b"batch", "instructions", b"instructions", "parent", b"parent", "tools", b"tools"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "batch", b"batch", "context_names", b"context_names", "input", b"input", "instructions", b"instructions", "memory", b"memory", "parent", b"parent", "run_id", b"run_id", "tools", b"tools", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch", "instructions", b"instructions", "parent", b"parent", "sampling", b"sampling", "tools", b"tools"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "batch", b"batch", "context_names", b"context_names", "input", b"input", "instructions", b"instructions", "memory", b"memory", "parent", b"parent", "run_id", b"run_id", "sampling", b"sampling", "tools", b"tools", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
 
 global___RunStarted = RunStarted
+
+@typing.final
+class Sampling(google.protobuf.message.Message):
+    """Settings of the model for one run."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEMPERATURE_FIELD_NUMBER: builtins.int
+    MAX_TOKENS_FIELD_NUMBER: builtins.int
+    temperature: builtins.float
+    """In place of the agent's."""
+    max_tokens: builtins.int
+    """The most tokens in one reply, where that is less than the agent allows; 0 for no change."""
+    def __init__(
+        self,
+        *,
+        temperature: builtins.float | None = ...,
+        max_tokens: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_temperature", b"_temperature", "temperature", b"temperature"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_temperature", b"_temperature", "max_tokens", b"max_tokens", "temperature", b"temperature"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_temperature", b"_temperature"]) -> typing.Literal["temperature"] | None: ...
+
+global___Sampling = Sampling
 
 @typing.final
 class AddedInstructions(google.protobuf.message.Message):
@@ -1916,7 +1946,7 @@ class Forked(google.protobuf.message.Message):
     CONTEXT_NAMES_FIELD_NUMBER: builtins.int
     UNKNOWN_WRITES_FIELD_NUMBER: builtins.int
     session_id: builtins.str
-    """That session's id."""
+    """That session's id. It is empty if the events were made from a client's history."""
     at: builtins.int
     """How many of its steps were kept."""
     @property
@@ -1925,7 +1955,7 @@ class Forked(google.protobuf.message.Message):
 
     @property
     def unknown_writes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
-        """Hashes of the writes of unknown outcome whose result was edited."""
+        """Hashes of writes that may have taken effect, though the events before this do not show that."""
 
     def __init__(
         self,

@@ -75,7 +75,13 @@ class BatchingService(TryingService):
             status=pb.RUN_STATUS_RUNNING,
         )
         if request.until != batches.UNTIL_COMMITTED:
-            run = await self._wait(tenant, run, request.until == batches.UNTIL_ENDED)
+            waiting = api.GetRunRequest(
+                session_id=run.session_id,
+                run_id=run.id,
+                wait=True,
+                wait_for_people=request.until == batches.UNTIL_ENDED,
+            )
+            run = (await self.get_run(tenant, waiting)).run
         response = api.ExecuteCallsResponse(run=run, form=calls.form, repeated=bool(earlier))
         if RunStatus.of(run.status) not in _UNDER_WAY and not request.without_results:
             response.results = to_json([forms.result(calls.form, each) for each in run.calls])
@@ -97,7 +103,7 @@ class BatchingService(TryingService):
             session_id = checked_session_id(request.session_id)
         elif request.conversation:
             name = f"conversation {_digest(request.user, request.conversation).hex()}"
-            session_id = await self._leases.reserve(tenant, name, fresh)
+            session_id = await self._leases.reserve(tenant, name, fresh, started.run_id)
         batch = started.batch.SerializeToString(deterministic=True).hex()
         return Start(
             tenant=tenant,
@@ -148,16 +154,6 @@ class BatchingService(TryingService):
                 _check_takes_batch(row, request)
                 if row.status not in _UNDER_WAY:
                     return True
-                await changed.wait()
-
-    async def _wait(self, tenant: str, run: api.RunView, for_people: bool) -> api.RunView:
-        request = api.GetRunRequest(session_id=run.session_id, run_id=run.id, wait=True)
-        with self._signals.listen(run.session_id) as changed:
-            while True:
-                changed.clear()
-                run = (await self.get_run(tenant, request)).run
-                if not (for_people and run.status == pb.RUN_STATUS_WAITING):
-                    return run
                 await changed.wait()
 
 

@@ -33,7 +33,9 @@ class RunningService(BatchingService):
         run = find_run(session, request.run_id)
         if request.call:
             find_call(session, request.call)
-        cancel = pb.CancelRequested(run_id=run.id, call=request.call)
+        check_labels(cause=request.cause)
+        cause = "" if request.call else request.cause
+        cancel = pb.CancelRequested(run_id=run.id, call=request.call, cause=cause)
         await self._command(tenant, session, pb.Event(cancel_requested=cancel))
         return api.CancelRunResponse(run_id=run.id)
 

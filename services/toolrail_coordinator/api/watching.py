@@ -4,7 +4,7 @@ A watcher is only a cursor. Nothing is queued for it, so a slow one costs no mem
 run. It reads from the driver where this coordinator owns the session, and otherwise from Postgres.
 """
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -101,16 +101,18 @@ class WatchingService(MeasuringService):
         if not request.wait:
             return await super().get_run(tenant, request)
         session_id = checked_session_id(request.session_id)
+        statuses = [RunStatus.RUNNING, *([RunStatus.WAITING] if request.wait_for_people else [])]
+        not_yet = [each.proto for each in statuses]
         log: Log | None = None
         with self._signals.listen(session_id) as changed:
             while True:
                 changed.clear()
                 if driver := self._driver(tenant, session_id):
                     log = driver.log
-                elif log and not (log.released and log.committed == log.session.head):
+                elif log and not _is_final(log, not_yet):
                     log = None
                 if log and request.run_id in ("", log.session.run.id):
-                    if log.session.run.status != pb.RUN_STATUS_RUNNING:
+                    if log.session.run.status not in not_yet:
                         view = run_view(log.session, log.session.run)
                         with suppress(LeaseLostError):
                             await log.commit()
@@ -119,9 +121,9 @@ class WatchingService(MeasuringService):
                     row = await self._row(tenant, session_id)
                     if row.is_frozen:
                         return await super().get_run(tenant, request)
-                    if row.status != RunStatus.RUNNING or request.run_id not in ("", row.run_id):
+                    if row.status not in statuses or request.run_id not in ("", row.run_id):
                         response = await super().get_run(tenant, request)
-                        if response.run.status != pb.RUN_STATUS_RUNNING:
+                        if response.run.status not in not_yet:
                             return response
                 await changed.wait()
 
@@ -146,3 +148,9 @@ class WatchingService(MeasuringService):
     def _driver(self, tenant: str, session_id: str) -> Driver | None:
         driver = self._owner.driver(session_id)
         return driver if driver and driver.log.lease.tenant == tenant else None
+
+
+def _is_final(log: Log, not_yet: Container[int]) -> bool:
+    """Whether a former driver's session still has the answer. The next driver may be using it."""
+    session = log.session
+    return log.released and log.committed == session.head and session.run.status not in not_yet

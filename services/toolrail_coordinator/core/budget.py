@@ -43,6 +43,7 @@ def budget_for(session: Session, context: int | None) -> Budget:
     agent = session.agent
     whole = min(context or math.inf, session.run.context_tokens or math.inf)
     reply = agent.max_tokens or int(min(REPLY_TOKENS, whole / 4))
+    reply = min(reply, session.run.started.sampling.max_tokens or reply)
     prompt = max(whole - reply, whole / 8) * _MARGIN
     messages = prompt / max(_scale(session.prompt, prompt), 1)
     messages = max(messages - session.prompt.fixed_tokens, messages / 8)

@@ -1,11 +1,11 @@
 """The tools that the coordinator answers itself. A run sees each only if it has a use for it."""
 
 import json
-import re
 from collections.abc import Container
 from typing import Any
 
 from toolrail.payloads import to_json
+from toolrail.schemas import object_with
 from toolrail.v1 import catalog_pb2 as catalog
 from toolrail.v1.event_pb2 import Call
 from toolrail_coordinator.core.decoding.values import fraction, write
@@ -117,9 +117,4 @@ def is_object(output: str) -> bool:
 
 def _only(name: str, schema: dict[str, Any]) -> str:
     """The parameters of a tool that takes one value."""
-    moved = re.sub(
-        r'"\$ref":"#(?!/\$defs/|/definitions/)', rf"\g<0>/properties/{name}", to_json(schema)
-    )
-    inner = json.loads(moved)
-    shared = {each: inner.pop(each) for each in ("$defs", "definitions") if each in inner}
-    return to_json({"type": "object", "properties": {name: inner}, "required": [name]} | shared)
+    return to_json(object_with(name, schema))

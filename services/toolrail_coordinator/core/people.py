@@ -60,7 +60,5 @@ def _repeat(session: Session, call: Call) -> str | None:
             fate = "took effect" if earlier.resolution else "may have taken effect"
             return f"It repeats call {earlier.number}, which was interrupted and {fate}."
     if own in session.unknown_elsewhere:
-        return (
-            "It repeats a call of another session, which was interrupted and may have taken effect."
-        )
+        return "It repeats a call of another session, which may have taken effect."
     return None

@@ -74,8 +74,9 @@ class ModelClient:
         """The request's fields other than messages, tools and streaming."""
         agent, is_under_way = session.agent, bool(session.run.replies)
         settings: dict[str, object] = {"model": self._name, "max_tokens": max_tokens}
-        if agent.HasField("temperature"):
-            settings["temperature"] = agent.temperature
+        for source in (agent, session.run.started.sampling):
+            if source.HasField("temperature"):
+                settings["temperature"] = source.temperature
         if not (is_aside or session.run.refused_choice) and (owed := choice.owed_call(session)):
             settings["tool_choice"] = self._tool_choice(owed)
         if not is_aside and (response_format := choice.response_format(session)):

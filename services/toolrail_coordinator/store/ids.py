@@ -10,3 +10,7 @@ def new_id() -> str:
     milliseconds, nanoseconds = divmod(time.time_ns(), 10**6)
     high = milliseconds << 16 | 0x7000 | nanoseconds * 4096 // 10**6
     return str(uuid.UUID(int=high << 64 | 2 << 62 | int.from_bytes(os.urandom(8)) >> 2))
+
+
+def first_id_at(seconds: float) -> str:
+    return str(uuid.UUID(int=int(seconds * 1000) << 80))

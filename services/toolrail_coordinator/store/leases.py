@@ -66,7 +66,7 @@ _POST_INPUT = text(_POST.format(more=f", {_REQUEST}"))
 _RESERVE = text("""
     WITH new AS (
         INSERT INTO start_requests (tenant, id, digest, session_id, run_id)
-        VALUES (:tenant, :name, '', :id, :id) ON CONFLICT DO NOTHING RETURNING session_id
+        VALUES (:tenant, :name, '', :id, :run_id) ON CONFLICT DO NOTHING RETURNING session_id
     )
     SELECT CAST(session_id AS text) FROM new UNION ALL
     SELECT CAST(session_id AS text) FROM start_requests WHERE tenant = :tenant AND id = :name""")
@@ -135,11 +135,11 @@ class Leases:
         )
         return Lease(start.tenant, start.session_id, row.fence) if row else None
 
-    async def reserve(self, tenant: str, name: str, session_id: str) -> str:
+    async def reserve(self, tenant: str, name: str, session_id: str, run_id: str) -> str:
         """The id of the session by this name, which is `session_id` if it had none."""
         while True:  # a statement does not see the row of one that has just beaten it
             if rows := await self._database.execute(
-                _RESERVE, tenant=tenant, name=name, id=session_id
+                _RESERVE, tenant=tenant, name=name, id=session_id, run_id=run_id
             ):
                 return str(rows[0][0])
 

@@ -10,6 +10,7 @@ from sqlalchemy import text
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.core.state import DamagedLogError, Session
 from toolrail_coordinator.store.database import Database, Row
+from toolrail_coordinator.store.ids import first_id_at
 
 T = TypeVar("T")
 
@@ -53,6 +54,16 @@ _EXCERPT = text("""
 _EARLIER_START = text("""
     SELECT digest, CAST(session_id AS text) AS session_id, CAST(run_id AS text) AS run_id
     FROM start_requests WHERE tenant = :tenant AND id = :request_id""")
+# The prefix is letters and digits, which sort alike in every collation. Ids begin with their time.
+_STARTS = text("""
+    SELECT CAST(session_id AS text) AS session_id, CAST(run_id AS text) AS run_id FROM (
+        SELECT DISTINCT session_id, run_id FROM (
+            SELECT session_id, run_id FROM start_requests
+            WHERE tenant = :tenant AND id > :prefix AND id < :prefix || 'z'
+                AND greatest(session_id, run_id) >= :since
+            LIMIT 1000
+        ) some_starts
+    ) runs ORDER BY greatest(runs.session_id, runs.run_id) DESC LIMIT :limit""")
 _ASKING = text("""
     SELECT CAST(id AS text), asked FROM sessions
     WHERE tenant = :tenant AND asked IS NOT NULL AND :agent IN ('', agent, root_agent)
@@ -83,6 +94,12 @@ class Reader:
     async def earlier_start(self, tenant: str, request_id: str) -> Row | None:
         rows = await self._database.execute(_EARLIER_START, tenant=tenant, request_id=request_id)
         return rows[0] if rows else None
+
+    async def starts(self, tenant: str, prefix: str, since: float, limit: int) -> Sequence[Row]:
+        """The runs whose request ids begin so, newest first."""
+        return await self._database.execute(
+            _STARTS, tenant=tenant, prefix=prefix, since=first_id_at(since), limit=limit
+        )
 
     async def asking(self, tenant: str, agent: str) -> dict[str, int]:
         """Sessions with a pending call, oldest first, with a mark that each new one changes."""

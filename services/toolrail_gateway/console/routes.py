@@ -14,6 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from toolrail.connection import Channels
 from toolrail.errors import RequestError
+from toolrail_gateway.callers import http_status
 from toolrail_gateway.console.logins import Cookies
 from toolrail_gateway.console.pages import (
     approvals,
@@ -27,7 +28,7 @@ from toolrail_gateway.console.pages import (
     talking,
 )
 from toolrail_gateway.console.rendering import STATIC
-from toolrail_gateway.console.visits import Site, Visit, http_status, redirect
+from toolrail_gateway.console.visits import Site, Visit, redirect
 from toolrail_gateway.settings import Settings
 
 Page = Callable[[Visit], Awaitable[Response]]

@@ -143,21 +143,3 @@ def attachment(data: bytes, name: str) -> Response:
 
 def invalid(message: str) -> RequestError:
     return RequestError("INVALID_ARGUMENT", message)
-
-
-def http_status(error: RequestError) -> int:
-    return _STATUSES.get(error.status, 502)
-
-
-_STATUSES = {
-    "INVALID_ARGUMENT": 400,
-    "OUT_OF_RANGE": 400,
-    "UNAUTHENTICATED": 401,
-    "PERMISSION_DENIED": 403,
-    "NOT_FOUND": 404,
-    "ABORTED": 409,
-    "ALREADY_EXISTS": 409,
-    "FAILED_PRECONDITION": 409,
-    "RESOURCE_EXHAUSTED": 429,
-    "UNAVAILABLE": 503,
-}

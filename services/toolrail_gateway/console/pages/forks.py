@@ -3,8 +3,9 @@
 from starlette.responses import Response
 
 from toolrail.errors import RequestError
+from toolrail_gateway.callers import http_status
 from toolrail_gateway.console.timeline import Step, Timeline
-from toolrail_gateway.console.visits import Visit, http_status, invalid, redirect
+from toolrail_gateway.console.visits import Visit, invalid, redirect
 
 
 async def form(visit: Visit, problem: RequestError | None = None) -> Response:

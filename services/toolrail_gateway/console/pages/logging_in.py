@@ -3,9 +3,9 @@
 from starlette.responses import Response
 
 from toolrail.errors import RequestError
-from toolrail_gateway.callers import Caller
+from toolrail_gateway.callers import Caller, http_status
 from toolrail_gateway.console.logins import Login
-from toolrail_gateway.console.visits import Visit, http_status, invalid, redirect
+from toolrail_gateway.console.visits import Visit, invalid, redirect
 
 # Both must fit in a cookie.
 _LONGEST_KEY = 1000

@@ -6,7 +6,8 @@ from toolrail.errors import RequestError
 from toolrail.trials import Ask
 from toolrail.v1.coordinator_pb2 import ReplaySessionResponse
 from toolrail.v1.what_if_pb2 import ReplayWhatIfResponse
-from toolrail_gateway.console.visits import Visit, http_status, invalid
+from toolrail_gateway.callers import http_status
+from toolrail_gateway.console.visits import Visit, invalid
 
 _ASKING: dict[str, Ask | None] = {"": None, "always": "always", "never": "never"}
 _STEPS = 60

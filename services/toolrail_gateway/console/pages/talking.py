@@ -5,7 +5,8 @@ from starlette.responses import Response
 from toolrail.errors import RequestError
 from toolrail.v1.coordinator_pb2 import RunView
 from toolrail.views import Run
-from toolrail_gateway.console.visits import Visit, http_status, redirect
+from toolrail_gateway.callers import http_status
+from toolrail_gateway.console.visits import Visit, redirect
 
 
 async def form(visit: Visit, problem: RequestError | None = None) -> Response:

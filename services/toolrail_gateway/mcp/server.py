@@ -1,0 +1,57 @@
+"""The MCP server, whatever carries its messages. It has tools, and advertises nothing else."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import mcp_types as mcp
+from mcp.server import Server, ServerRequestContext
+from mcp.shared.exceptions import MCPError
+
+from toolrail.errors import RequestError
+from toolrail_gateway.mcp import shapes
+from toolrail_gateway.mcp.calling import Calls, Peer
+
+Context = ServerRequestContext[Any, Any]
+
+_CLIENTS_FAULT = ("INVALID_ARGUMENT", "NOT_FOUND")
+
+
+def mcp_server(peer_of: Callable[[Context], Peer]) -> Server[Any]:
+    calls = Calls()
+
+    async def list_tools(context: Context, _: object) -> mcp.ListToolsResult:
+        with _as_mcp_errors():
+            peer = peer_of(context)
+            tools = await peer.caller.tools_by_name(peer.agent, peer.scope)
+        return mcp.ListToolsResult(tools=[shapes.listed(*each) for each in sorted(tools.items())])
+
+    async def call_tool(context: Context, asked: mcp.CallToolRequestParams) -> mcp.CallToolResult:
+        wants_progress = (context.meta or {}).get("progress_token") is not None
+        report = context.session.report_progress if wants_progress else None
+        with _as_mcp_errors():
+            peer = peer_of(context)
+            call = await calls.make(peer, asked.name, asked.arguments or {}, report)
+            if call.proto.call.refusal.error == "unknown_tool":
+                raise MCPError(mcp.INVALID_PARAMS, call.proto.call.refusal.message)
+            files = [await peer.caller.download(call.session_id, each.id) for each in call.files]
+        return shapes.result(call, files)
+
+    return Server(
+        "toolrail",
+        version=version("toolrail"),
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        # We read no `Mcp-Param` header. To check them, the SDK would list the tools for every call.
+        get_tool_input_schema=lambda _: None,
+    )
+
+
+@contextmanager
+def _as_mcp_errors() -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        code = mcp.INVALID_PARAMS if error.status in _CLIENTS_FAULT else mcp.INTERNAL_ERROR
+        raise MCPError(code, error.message) from None

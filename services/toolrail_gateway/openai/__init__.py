@@ -1,0 +1,1 @@
+"""Agents as models, behind the API of OpenAI's chat completions."""
