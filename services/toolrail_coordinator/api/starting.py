@@ -97,6 +97,7 @@ class StartingService(WatchingService):
     async def _admitted(
         self, tenant: str, agent: str, tools: pb.ToolNames | None = None
     ) -> AsyncIterator[None]:
+        self._check_is_open()  # first, so that the client tries another coordinator
         catalogs = self._parts.catalogs
         try:
             toolbox = await catalogs.toolbox(tenant, agent)
@@ -109,15 +110,18 @@ class StartingService(WatchingService):
         async with self._place(tenant):
             yield
 
+    def _check_is_open(self) -> None:
+        if self._owner.is_draining:
+            raise RefusalError(StatusCode.UNAVAILABLE, "The coordinator is shutting down.")
+
     def _check_model(self, toolbox: Toolbox) -> None:
         if problem := self._parts.models.why_unusable(toolbox.agent):
             raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
 
     @asynccontextmanager
     async def _place(self, tenant: str) -> AsyncIterator[None]:
+        self._check_is_open()
         owner = self._owner
-        if owner.is_draining:
-            raise RefusalError(StatusCode.UNAVAILABLE, "The coordinator is shutting down.")
         if not await owner.admission.admit(tenant):
             raise RefusalError(
                 StatusCode.RESOURCE_EXHAUSTED,
