@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-browser screenshot test-mcp test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
+.PHONY: demo test test-browser screenshot test-mcp test-conformance test-frameworks test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
 
 demo: $(INSTALLED)
 	@$(BIN)/toolrail demo
@@ -21,6 +21,12 @@ screenshot: $(INSTALLED)
 
 test-mcp: $(INSTALLED)
 	scripts/with-node.sh pytest $(or $(ARGS),tests/mcp)
+
+test-conformance: $(INSTALLED)
+	scripts/with-node.sh pytest $(or $(ARGS),tests/conformance)
+
+test-frameworks: $(INSTALLED)
+	scripts/with-frameworks.sh pytest $(or $(ARGS),tests/frameworks)
 
 test-sglang: $(INSTALLED)
 	scripts/with-sglang.sh pytest $(or $(ARGS),tests/sglang)
