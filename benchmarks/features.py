@@ -78,6 +78,9 @@ async def reads(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, s
             ("A further run", lambda s=session: client.run("narrow", "Hi", session_id=s)),
         ]:
             yield f"{name}, {events}", await timed(work, 3)
+    began = time.perf_counter()
+    replayed = sum([(await client.replay(session)).events for _ in range(REPEATS)])
+    yield "Exact replay, events a second", f"{replayed / (time.perf_counter() - began):,.0f}"
 
 
 async def long_sessions(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, str]]:
@@ -135,7 +138,7 @@ async def footprint(fleet: Fleet) -> AsyncIterator[tuple[str, str]]:
     client = fleet.client()
     text = script([call("idle", label="many", until="never")])
     await asyncio.gather(*(client.start("bystander", text) for _ in range(2000)))
-    await until(lambda: len(fleet.journal(label="many")) >= 2000)
+    await until(lambda: len(fleet.journal(label="many")) >= 2000, seconds=120)
     resident = psutil.Process(fleet.coordinators[0].pid).memory_info().rss
     yield "A coordinator's memory, with 2,000 runs in a call", f"{resident / 10**6:.0f} MB"
 

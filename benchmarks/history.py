@@ -13,6 +13,7 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
+from benchmarks.cpu import descendants_cpu_s
 from benchmarks.features import timed
 from tests.coordinator.core.sessions import Log, read, written
 from tests.rig.fleet import Fleet, open_fleet
@@ -132,7 +133,10 @@ async def figures(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str,
     runs, calls = sum(each.runs for each in agents), sum(each.calls.count for each in agents)
     ((logged,),) = await fleet.sql("SELECT count(*) FROM events WHERE kind = 'call_ended'")
     assert calls == logged
+    before = descendants_cpu_s(excluded=())
     yield f"A day's stats: {runs:,} runs, {calls:,} calls", await timed(client.get_stats, REPEATS)
+    used = (descendants_cpu_s(excluded=()) - before) / REPEATS
+    yield "The same: mean CPU of Postgres and the coordinator", f"{used * 1000:,.0f} ms"
     yield "The same of one agent", await timed(lambda: client.get_stats(agent="sales"))
     yield "`toolrail stats`", await timed(lambda: fleet.toolrail("stats"))
     await fleet.sql(

@@ -1,6 +1,7 @@
 """A session's events, told to a person. A live run and a stored one read the same."""
 
 import sys
+from collections.abc import Iterable
 from textwrap import indent
 
 from toolrail.telling import remark_on
@@ -19,6 +20,15 @@ class Narrator:
         self._progress = ProgressLines(self._names)
 
     def tell(self, event: pb.Event) -> None:
+        """Of a run under way, so it is shown at once."""
+        self.tell_all([event])
+
+    def tell_all(self, events: Iterable[pb.Event]) -> None:
+        for event in events:
+            self._tell(event)
+        sys.stdout.flush()
+
+    def _tell(self, event: pb.Event) -> None:
         if event.HasField("call_progress"):
             self._progress.tell(event.call_progress)
             return
@@ -71,7 +81,6 @@ class Narrator:
                     print(inert(ended_run.output))
             case _ if remark := remark_on(event):
                 self._note(remark)
-        sys.stdout.flush()
 
     def _tell_reply(self, reply: pb.ModelReplied) -> None:
         if reply.text and not self._is_mid_text:

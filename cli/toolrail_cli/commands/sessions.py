@@ -70,9 +70,7 @@ def show(
         whom = f" for {brief(session.user)}" if session.user else ""
         status = session.runs[-1].status
         out.print(f"Session {session.id} with {brief(session.agent, 256)}{whom}: {status}")
-        narrator = Narrator(width=None if full else 200)
-        for event in events:
-            narrator.tell(event)
+        Narrator(width=None if full else 200).tell_all(events)
         print_memory(session)
 
     ask(address, data_dir, work)
