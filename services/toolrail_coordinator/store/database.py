@@ -15,6 +15,11 @@ Row = sqlalchemy.Row[*tuple[Any, ...]]
 
 UNIQUE_VIOLATION = "23505"
 
+# Postgres cannot tell how few values an array's elements take, and would sort them all.
+_BY_HASHING = sqlalchemy.text("""
+    SELECT set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
+        set_config('plan_cache_mode', 'force_custom_plan', true)""")
+
 _FAILURES = (
     exc.DBAPIError,
     exc.TimeoutError,
@@ -57,6 +62,16 @@ class Database:
             async with self.engine.connect() as connection:
                 result = await connection.execute(statement, values)
                 return result.all() if result.returns_rows else ()
+        except _FAILURES as error:
+            raise StoreError(error) from error
+
+    async def aggregate(self, statement: TextClause, /, **values: Any) -> Sequence[Row]:
+        """`execute`, for a query that groups very many rows into few."""
+        try:
+            engine = self.engine.execution_options(isolation_level="READ COMMITTED")
+            async with engine.begin() as connection:
+                await connection.execute(_BY_HASHING)
+                return (await connection.execute(statement, values)).all()
         except _FAILURES as error:
             raise StoreError(error) from error
 

@@ -28,8 +28,10 @@ _SUMS = text(f"""
     FROM tallies WHERE {_WINDOW} GROUP BY 1, 2, 3
     UNION ALL
     SELECT agent, version, kind, count(*), sum(size), string_agg(int2send(took), ''), NULL, NULL
-    FROM tallies, unnest(kinds, buckets, sizes) AS call (kind, took, size)
-    WHERE {_WINDOW} GROUP BY 1, 2, 3""")
+    FROM (
+        SELECT agent, version, unnest(kinds) AS kind, unnest(buckets) AS took, unnest(sizes) AS size
+        FROM tallies WHERE {_WINDOW}
+    ) calls GROUP BY 1, 2, 3""")
 _UNTALLIED = text("""
     SELECT tenant, CAST(id AS text) AS id, fence, head FROM sessions
     WHERE tallied < fence AND owner IS NULL AND :tenant IN ('', tenant) AND id > :after
@@ -58,7 +60,7 @@ _APPEND_AT_REST = text(f"""
 
 
 async def sums(database: Database, tenant: str, start: datetime, end: datetime, agent: str) -> Sums:
-    rows = await database.execute(_SUMS, tenant=tenant, start=start, end=end, agent=agent)
+    rows = await database.aggregate(_SUMS, tenant=tenant, start=start, end=end, agent=agent)
     return await asyncio.to_thread(_read_sums, rows)
 
 

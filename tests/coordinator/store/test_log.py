@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 from alembic.script import ScriptDirectory
+from sqlalchemy import text
 
 from toolrail.lifetime import background
 from toolrail.v1 import event_pb2 as pb
@@ -48,8 +49,8 @@ async def open_log(database, writer, owner):
     return Log(lease, fold(session_id, [event]), writer, lambda: None)
 
 
-def note(log, text):
-    log.append(pb.Event(note_added=pb.NoteAdded(text=text)))
+def note(log, words):
+    log.append(pb.Event(note_added=pb.NoteAdded(text=words)))
 
 
 async def notes(database, log):
@@ -79,8 +80,8 @@ async def test_one_statement_commits_for_all_and_a_fenced_session_fails_alone(da
 async def test_a_commit_whose_answer_is_lost_is_made_once(database):
     log = await open_log(database, writer := Writer(database), "me")
     async with background(writer.run()):
-        for text in ("a", "b"):
-            note(log, text)
+        for words in ("a", "b"):
+            note(log, words)
             database.loses_next_answer = True
             await log.commit()
     assert await notes(database, log) == ["a", "b"]
@@ -100,6 +101,22 @@ async def test_a_run_is_tallied_once_and_only_by_its_owner(database, own_fleet):
         SELECT CAST(id AS text), tallies.status, tallied
         FROM tallies JOIN sessions ON id = session_id""")
     assert list(map(tuple, rows)) == [(log.lease.session_id, "failed", 1)]
+
+
+async def test_a_cancelled_aggregate_leaves_no_transaction_in_the_pool(own_fleet):
+    database = Database(own_fleet.postgres.url, 1)
+    await own_fleet.sql("CREATE TABLE marks (turns integer)")
+    for turns in range(0, 120, 3):
+        query = asyncio.create_task(database.aggregate(text("SELECT 1")))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        query.cancel()
+        await asyncio.wait([query])
+        await database.execute(text("INSERT INTO marks VALUES (:turns)"), turns=turns)
+    assert await database.aggregate(text("SHOW enable_sort")) == [("off",)]
+    assert await database.execute(text("SHOW enable_sort")) == [("on",)]
+    await database.close()
+    assert len(await own_fleet.sql("SELECT FROM marks")) == 40
 
 
 async def test_a_session_is_not_released_while_its_inbox_has_something_new(database):
