@@ -230,3 +230,26 @@ async def test_the_model_is_sent_what_a_deployment_sends(fleet, client):
 
     sent = map(json.loads, fleet.model.requests[deployed.session_id])
     assert list(map(essence, session.requests)) == list(map(essence, sent))
+
+
+def test_a_bug_in_a_tool_fails_the_test_once_its_job_is_stopped():
+    stopped = []
+
+    @tool(effect="read", on_cancel=lambda job: stopped.append(job))
+    def buggy(ctx: Context) -> str:
+        ctx.checkpoint("job-1")
+        raise KeyError("bug")
+
+    with pytest.raises(KeyError):
+        call_tool(buggy)
+    assert stopped == ["job-1"]
+
+
+def test_a_tool_that_exits_does_not_end_the_process():
+    @tool(effect="read", retries=0)
+    async def leave() -> str:
+        raise SystemExit(0)
+
+    with pytest.raises(Exception, match=r"called sys.exit\(0\)"):
+        call_tool(leave)
+    assert call_tool(leave, raise_errors=False).error == "crashed"

@@ -19,7 +19,7 @@ from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.store.log import Log
 from toolrail_coordinator.surroundings import Attempter
 from toolrail_worker.runner.app import App
-from toolrail_worker.runner.execution import Execution
+from toolrail_worker.runner.execution import Execution, ExitError
 
 _HERE = "this process"
 
@@ -77,6 +77,10 @@ class LocalAttempts(Attempter):
             finished = execution.ended(
                 pb.Outcome(ending=pb.ENDING_CRASHED, cause="its process died")
             )
+        except SystemExit as error:  # it would end the test, or the command, with its own status
+            if worker.raises_errors:
+                raise ExitError(f"The tool called sys.exit({error.code!r}).") from error
+            finished = execution.raised(error)
         except Exception as error:
             finished = execution.raised(error)
             if worker.raises_errors and finished.outcome.ending == pb.ENDING_RAISED:

@@ -139,9 +139,13 @@ class _Local:
             self._fleet.model.check_all_were_taken(run.reason)
         return Run(run_view(self._session, run))
 
-    async def _close(self) -> None:
-        await self._fleet.stop()
-        await self._worker.resources.close()
+    async def _close(self, *, after_error: bool) -> None:
+        try:
+            if after_error and self.id in self._fleet:
+                await self._cancel()  # so that an `on_cancel` hook stops what a call had started
+        finally:
+            await self._fleet.stop()
+            await self._worker.resources.close()
 
 
 class LocalSession(_Local):
@@ -173,10 +177,8 @@ class LocalSession(_Local):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            if kind is KeyboardInterrupt and self.id in self._fleet:
-                self.cancel()  # so that an `on_cancel` hook stops what a call had started
+            self._pump.run(self._close(after_error=bool(kind)))
         finally:
-            self._pump.run(self._close())
             self._pump.close()
 
     def run(self, input: str, replies: Replies, **options: Unpack[RunOptions]) -> Run:
@@ -211,8 +213,8 @@ class AsyncLocalSession(_Local):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._close()
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._close(after_error=bool(kind))
 
     async def run(self, input: str, replies: Replies, **options: Unpack[RunOptions]) -> Run:
         return await self._run(input, replies, options)
