@@ -46,13 +46,13 @@ class Attempts(Attempter):
                 await self._get_ready(call, permit)
             except _UnavailableError as error:
                 outcome = pb.Outcome(ending=pb.ENDING_UNAVAILABLE, cause=str(error))
-                if permit and call.given_up:
-                    permit.release_earlier()
                 log.append(results.settle(call, outcome))
+                if permit and not results.job_goes_on(call):
+                    log.after_commit(permit.release_earlier)
                 return
-            if permit:
-                permit.release_earlier()
             log.append(results.send(call, token))
+            if permit and call.checkpoint:  # until the commit, a new owner needs them to inherit
+                log.after_commit(permit.release_earlier)
             parts.dispatcher.send(self._new_flight(call, token))
         elif token not in self._flights:
             parts.dispatcher.adopt(self._new_flight(call, token), attempt.grant)
@@ -207,20 +207,19 @@ class Attempts(Attempter):
     ) -> None:
         log = self._log
         event = results.settle(call, outcome)
-        if (
-            event.WhichOneof("kind") in ("call_ended", "call_given_up")
-            and not call.is_checking
-            and (healthy := results.tool_is_healthy(outcome)) is not None
-        ):
-            await self._parts.breakers.record(self._tenant, call.tool, healthy)
+        if event.WhichOneof("kind") in ("call_ended", "call_given_up") and not call.is_checking:
+            await self._tell_breaker(call, outcome)
         log.append(event)
         log.after_commit(lambda: self._close(flight))
-        # Its job goes on elsewhere, so its keys wait for the next attempt or the hook.
-        is_kept = call.needs_hook and not (call.result or call.hooks)
-        if permit and not is_kept and outcome.ending != pb.ENDING_LOST:  # it may still be running
+        may_be_running = outcome.ending == pb.ENDING_LOST or results.job_goes_on(call)
+        if permit and not may_be_running:
             # Not before the commit: a new owner may have given this very attempt its go-ahead.
             log.after_commit(permit.release)
             log.hurry()
+
+    async def _tell_breaker(self, call: Call, outcome: pb.Outcome) -> None:
+        if (healthy := results.tool_is_healthy(outcome)) is not None:
+            await self._parts.breakers.record(self._tenant, call.tool, healthy)
 
     def _new_flight(self, call: Call, token: bytes) -> Flight:
         session = self._log.session
@@ -234,3 +233,17 @@ class Attempts(Attempter):
     def _close(self, flight: Flight) -> None:
         if self._flights.pop(flight.token, None):
             self._parts.dispatcher.close(flight)
+
+
+class LiveReads(Attempts):
+    """A trial's, which must cost the real sessions nothing once they have ended."""
+
+    def disown(self) -> None:
+        """No other owner will come for them, so they are stopped."""
+        for flight in list(self._flights.values()):
+            self._close(flight)
+            if flight.is_gated:
+                self._parts.locks.release(flight.token)
+
+    async def _tell_breaker(self, call: Call, outcome: pb.Outcome) -> None:
+        """They may fail for want of a context, or on arguments that no real run would give."""

@@ -12,6 +12,7 @@ from functools import partial
 from typing import assert_never
 
 from toolrail.v1 import catalog_pb2 as catalog
+from toolrail.v1.event_pb2 import CallProgress
 from toolrail_coordinator.alarm import Alarm
 from toolrail_coordinator.core import paging, results
 from toolrail_coordinator.core.asking import AskModel
@@ -38,8 +39,8 @@ class Driver:
         self._wake = asyncio.Event()
         self._in_view = InView(surroundings.catalog, log, self._wake.set)
         self.steps = Steps(surroundings, log, self._in_view)
-        sessions = surroundings.sessions
-        self._family = Family(sessions, log, self.attempts) if sessions else None
+        sessions, on_progress = surroundings.sessions, surroundings.on_transient
+        self._family = Family(sessions, log, self.attempts, on_progress) if sessions else None
         self._unread = surroundings.read_inbox
         self._group = asyncio.TaskGroup()
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
@@ -60,6 +61,11 @@ class Driver:
         """There may be something in the inbox."""
         self._nudged = True
         self._wake.set()
+
+    def progress(self) -> list[CallProgress]:
+        """The latest from each call that is under way."""
+        below = self._family.progress.items() if self._family else ()
+        return [*self.attempts.progress(), *(each for call, each in below if not call.result)]
 
     async def _turn(self) -> bool:
         log = self.log

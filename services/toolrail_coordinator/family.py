@@ -1,7 +1,8 @@
 """A session's dealings with its child sessions and its parent. Each is safe to repeat."""
 
-import asyncio
 import os
+from collections.abc import Callable
+from functools import partial
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core import children
@@ -13,8 +14,13 @@ from toolrail_coordinator.surroundings import Attempter, Sessions
 
 
 class Family:
-    def __init__(self, sessions: Sessions, log: Log, attempts: Attempter) -> None:
+    def __init__(
+        self, sessions: Sessions, log: Log, attempts: Attempter, on_progress: Callable[[], None]
+    ) -> None:
         self._sessions, self._log, self._attempts = sessions, log, attempts
+        self._on_progress = on_progress
+        self.progress: dict[Call, pb.CallProgress] = {}
+        """For each sub-agent's call that is under way, the latest from any call of its own."""
         self._parent = log.session.parent_id
         self._reported = 0 if log.session.head == 1 else None
 
@@ -34,7 +40,10 @@ class Family:
         if call.cancelled:
             cancel = pb.CancelRequested(run_id=call.child.child, cause=call.cancelled.cause)
             await self._post(call.child.child, pb.Event(cancel_requested=cancel))
-        await asyncio.Future()
+        try:
+            await self._sessions.follow(call.child.child, partial(self._take_progress, call))
+        finally:
+            self.progress.pop(call, None)
 
     @property
     def owes_report(self) -> bool:
@@ -44,6 +53,12 @@ class Family:
         self._reported, report = self._standing(), children.report(self._log.session)
         await self._log.commit()
         await self._post(self._parent, report)
+
+    def _take_progress(self, call: Call, below: pb.CallProgress) -> None:
+        own = self.progress[call] = pb.CallProgress()
+        own.CopyFrom(below)
+        own.call = call.number
+        self._on_progress()
 
     def _standing(self) -> int:
         session = self._log.session

@@ -99,6 +99,19 @@ class Owner:
     async def tell(self, tenant: str, session_id: str, command: pb.Event) -> None:
         await _persist(partial(self.post, tenant, session_id, command))
 
+    async def follow(self, session_id: str, then: Callable[[pb.CallProgress], None]) -> None:
+        signals, known = self._parts.signals, list[pb.CallProgress]()
+        with signals.listen(session_id, drafts=True) as changed:
+            while True:
+                driver, relayed = self.driver(session_id), signals.audiences[session_id].standing
+                latest = driver.progress() if driver else list(relayed.calls)
+                for each in latest:
+                    if each not in known:
+                        then(each)
+                known = latest
+                await changed.wait()
+                changed.clear()
+
     async def start_copy(self, batch: Batch) -> None:
         """Commit a fork and drive it, unless it is a repeat."""
         if await copies.insert(self._parts.database, batch, self._me):
@@ -272,7 +285,7 @@ class Owner:
             attempts=Attempts(parts, log, context),
             read_inbox=unread,
             sessions=self,
-            on_text=partial(parts.signals.notify, session_id, draft_only=True),
+            on_transient=partial(parts.signals.notify, session_id, draft_only=True),
         )
         return Driver(log, surroundings)
 

@@ -47,7 +47,7 @@ class Relay:
         for peek in report.peeks:
             if not (driver := self._owner.driver(peek.session_id)):
                 continue
-            if calls := driver.attempts.progress():
+            if calls := driver.progress():
                 answer.standings.add(
                     session_id=peek.session_id, head=driver.log.committed, calls=calls
                 )

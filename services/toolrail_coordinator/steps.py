@@ -96,7 +96,7 @@ class Steps:
             if reply.text.pieces or reply.reasoning.pieces or reply.calls:
                 self._first_token_seconds = self._first_token_seconds or elapsed
             if reply.text.pieces:
-                self._surroundings.on_text()
+                self._surroundings.on_transient()
             if len(reply.calls) > opened and elapsed > _EARLY_START_SECONDS:
                 opened = len(reply.calls)
                 self._start_early(reply)

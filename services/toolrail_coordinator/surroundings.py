@@ -85,6 +85,9 @@ class Sessions(Protocol):
     async def start_child(self, tenant: str, first: pb.Event, context: str | None) -> None: ...
     async def tell(self, tenant: str, session_id: str, command: pb.Event) -> None: ...
 
+    async def follow(self, session_id: str, then: Callable[[pb.CallProgress], None]) -> None:
+        """Pass on each new progress of its calls, until cancelled."""
+
 
 @dataclass(frozen=True, slots=True)
 class Surroundings:
@@ -95,5 +98,5 @@ class Surroundings:
     read_inbox: Callable[[], Awaitable[list[Letter]]]
     sessions: Sessions | None
     """If None, `attempts` gives the results of sub-agents too."""
-    on_text: Callable[[], None] = lambda: None
-    """Told when the model has written more of its reply."""
+    on_transient: Callable[[], None] = lambda: None
+    """Told when the model has written more of its reply, or a sub-agent has made progress."""

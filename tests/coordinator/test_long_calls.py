@@ -1,12 +1,18 @@
 import asyncio
 import signal
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from tests.rig import app
 from tests.rig.fleet import until
+from tests.rig.jobs import JOBS
 from tests.rig.model import call, script
 from tests.rig.observing import errors, kinds, results, run_step, start_step
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.core.runs import Call
+from toolrail_coordinator.dispatch.permits import Permit
 
 EVERY_WAY = ["shared_job", "isolated_job", "sync_job", "forgetful_job", "threaded_job"]
 
@@ -44,6 +50,18 @@ async def test_watchers_anywhere_get_the_latest_progress_while_the_call_runs(
     (fleet.folder / gate).touch()
     assert results(await client.wait(run.session_id)) == ["counted"]
     assert "call_progress" not in kinds(await client.events(run.session_id))
+
+
+async def test_a_sub_agents_progress_is_that_of_its_parents_call(fleet, client, other_client):
+    task = script([call("count_shared", times=3, until="counted-below")])
+    run = await client.start("manager", script([call("weigh"), call("foreman", task=task)]))
+    for watcher in (client, other_client):
+        async for event in watcher.watch(run.session_id):
+            if event.call_progress.message == "row 3":
+                break
+        assert (event.call_progress.call, event.call_progress.fraction) == (2, 1)
+    (fleet.folder / "counted-below").touch()
+    assert (await client.wait(run.session_id)).status == "completed"
 
 
 async def test_progress_reported_just_before_the_result_is_not_lost(fleet, client, other_client):
@@ -117,6 +135,37 @@ async def test_a_write_keeps_its_key_until_its_hook_ends_and_stays_in_doubt(flee
     (fleet.folder / "k-stopped").touch()
     assert (await cancelling).calls[0].error == "outcome_unknown"
     assert results(await client.wait(second.session_id)) == jobs(fleet, second, "submit")
+
+
+async def test_a_key_is_kept_between_the_tries_of_a_hook(fleet, client):
+    made, context = call("one_off_job", until="never", on="h"), {"hook_fails": True}
+    first = await start_job(fleet, client, made, context=context)
+    second = await client.start("foreman", script([call("one_off_job", on="h")]))
+    await until(lambda: fleet.sql("SELECT FROM locks WHERE held_until IS NULL"))
+    await client.cancel(first)
+    await client.wait(second.session_id)
+    whats = [
+        e["what"] for e in fleet.journal() if e["session"] in (first.session_id, second.session_id)
+    ]
+    assert whats[2:] == ["stopping"] * 3 + ["submit", "start"]
+
+
+async def test_a_key_is_held_for_the_whole_timeout_only_from_the_go_ahead():
+    """Else a crash before the attempt is logged would leave it locked for an hour."""
+    spans = []
+
+    async def take(tenant, token, keys, seconds, **_):
+        spans.append(seconds)
+        return time.monotonic()
+
+    hour_long = next(each.spec for each in JOBS if each.name == "one_off_job")
+    for tool, wanted in [(hour_long, [56, 3606]), (app.keyed_write.spec, [36])]:
+        made = Call(pb.Call(keys=["k"]), tool)
+        permit = Permit(SimpleNamespace(take=take), None, "tenant", made, b"token")
+        await permit.take()
+        await permit.take(again=True)
+        assert (spans[0], spans[-1]) == (wanted[0], wanted[-1])
+        spans.clear()
 
 
 async def test_long_calls_outlive_every_short_clock_and_every_process(own_fleet):

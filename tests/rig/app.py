@@ -345,7 +345,7 @@ hurried = Agent(name="hurried", tools=[read], max_seconds=0.5)
 brief = Agent(name="brief", tools=[read], max_steps=2, max_calls=3, temperature=0.5, max_tokens=99)
 
 if not __package__:  # a worker has loaded this file, and finds its neighbours by their own names
-    from jobs import editor, foreman, impatient  # noqa: F401
+    from jobs import editor, foreman, impatient, manager  # noqa: F401
     from lengthy import (  # noqa: F401
         boss,
         careful,

@@ -37,6 +37,8 @@ def is_over(ctx, until, crashes):
 
 async def stop(ctx: Context, checkpoint: dict) -> None:
     note(ctx, "stopping", **checkpoint)
+    if ctx.values.get("hook_fails"):
+        raise ConnectionError
     while (until := ctx.values.get("hook_waits_for")) and not is_over(ctx, until, 0):
         await asyncio.sleep(0.02)
     note(ctx, "stop", **checkpoint)
@@ -141,3 +143,4 @@ foreman = Agent(name="foreman", tools=JOBS, max_seconds=None)
 impatient = Agent(name="impatient", tools=JOBS[:1], max_seconds=1)
 draughtsman = Agent(name="draughtsman", tools=FILING)
 editor = Agent(name="editor", tools=[*FILING, draughtsman])
+manager = Agent(name="manager", tools=[foreman], max_seconds=None)

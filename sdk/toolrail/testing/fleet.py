@@ -1,11 +1,12 @@
 """One session and those of its sub-agents, each driven in this process."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from toolrail.testing.attempts import LocalAttempts, LocalWorker
 from toolrail.testing.model import ScriptedModel
-from toolrail.v1.event_pb2 import Event
+from toolrail.v1.event_pb2 import CallProgress, Event
 from toolrail_coordinator.core.catalog import Catalog
 from toolrail_coordinator.in_memory import InMemory
 
@@ -47,6 +48,9 @@ class LocalFleet:
 
     async def tell(self, tenant: str, session_id: str, command: Event) -> None:
         self.post(session_id, command)
+
+    async def follow(self, session_id: str, then: Callable[[CallProgress], None]) -> None:
+        await asyncio.Future()  # the test has all progress from the worker that they share
 
     async def rest(self) -> None:
         """Wait until every session has ended or waits for a person. Raise what any one raises."""

@@ -87,7 +87,7 @@ class WatchingService(MeasuringService):
                     log, is_over = driver.log, False
                     places = range(cursor.after - log.opened_at, log.committed - log.opened_at)
                     batch = cursor.advance((log.recent[at] for at in places), driver.steps.draft)
-                    batch += cursor.progress(log.committed, driver.attempts.progress())
+                    batch += cursor.progress(log.committed, driver.progress())
                 else:
                     batch, is_over = await self._read(tenant, session_id, cursor)
                 if batch:

@@ -85,6 +85,13 @@ def without_running(call: Call) -> pb.Event | None:
     return None
 
 
+def job_goes_on(call: Call) -> bool:
+    """Between two attempts, whether it has work elsewhere that the next will resume or stop."""
+    if call.result or not call.needs_hook:
+        return False
+    return not call.given_up or _hook_gets_an_attempt(call)
+
+
 def backoff_seconds(call: Call) -> float:
     """How long to wait before the call's next attempt."""
     if not call.tries or _ending(call.tries[-1]) in _BLAMELESS:

@@ -10,6 +10,9 @@ from toolrail_coordinator.store.rates import Rates
 
 _LOCKS_FRESH_SECONDS = 1.0
 _TURN_FRESH_SECONDS = 0.25
+_BEFORE_GO_AHEAD_SECONDS = 50
+"""If its coordinator dies before the log has an attempt, nobody can release its locks. So until the
+go-ahead they last for less than others will wait for them, however long the call may take."""
 
 # A go-ahead answers an ask that was made while the locks were fresh. The worker starts within its
 # window of that ask, and the attempt is dead soon after its deadline. So locks that are never
@@ -30,29 +33,33 @@ class Permit:
         self._keys = {f"key {key}": 1 for key in call.made.keys} if call.is_write else {}
         if call.tool.concurrency:
             self._keys[f"tool {call.tool.name}"] = call.tool.concurrency
-        self._seconds = call.timeout_seconds + LOCK_MARGIN_SECONDS
+        self._seconds = self._first_seconds = call.timeout_seconds
+        if call.needs_grant or call.tool.hook_seconds:  # any other may start without a go-ahead
+            self._first_seconds = min(self._seconds, _BEFORE_GO_AHEAD_SECONDS)
         self._needs_turn = bool(call.tool.rate and not call.given_up)
         # Attempts that share a checkpoint are one piece of work, which must not wait for itself.
         earlier = (*call.attempts, *call.hooks) if call.checkpoint else ()
         self._endings = {each.token: each.outcome.ending for each in earlier if each.outcome}
-        self._locked_at = self._turn_at = 0.0
+        self._locked_at = self._locked_for = self._turn_at = 0.0
         self.waiting_for = ""
 
     async def take(self, *, again: bool = False) -> None:
         """Return when all that it needs is freshly held. Take it `again` before the go-ahead."""
-        tool = self._tool
+        tool, seconds = self._tool, self._seconds if again else self._first_seconds
         while True:
             now = time.monotonic()
-            if self._keys and now - self._locked_at > _LOCKS_FRESH_SECONDS:
+            is_stale = now - self._locked_at > _LOCKS_FRESH_SECONDS
+            if self._keys and (is_stale or self._locked_for < seconds):
                 self.waiting_for = "other calls held its key or its concurrency limit"
                 self._locked_at = await self._locks.take(
                     self._tenant,
                     self._token,
                     self._keys,
-                    self._seconds,
+                    seconds + LOCK_MARGIN_SECONDS,
                     renewing=again or bool(self._locked_at),
                     heir_to=list(self._endings),
                 )
+                self._locked_for = seconds
             elif self._needs_turn and now - self._turn_at > _TURN_FRESH_SECONDS:
                 self.waiting_for = "other calls used up its rate limit"
                 await self._rates.wait(self._tenant, tool, has_queued=again or bool(self._turn_at))
