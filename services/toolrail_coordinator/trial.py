@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import what_if_pb2 as api
-from toolrail_coordinator.attempts import Attempts
+from toolrail_coordinator.attempts import LiveReads
 from toolrail_coordinator.core.catalog import Catalog
 from toolrail_coordinator.core.replies import Reply
 from toolrail_coordinator.core.runs import Call, add_usage
@@ -25,7 +25,7 @@ class Trial(Attempter):
         self.report = api.Trial()
         self.live: set[Call] = set()
         self._parts, self._tenant, self._script = parts, tenant, script
-        self._workers = Attempts(parts, self._log, self._latest_context)
+        self._workers = LiveReads(parts, self._log, self._latest_context)
         self._allows_live_reads = variation.live_reads
 
     async def play(self, catalog: Catalog, agent: str, context_names: Sequence[str]) -> None:
@@ -37,7 +37,7 @@ class Trial(Attempter):
                 started.context_names[:] = context_names
                 self._log.append(pb.Event(run_started=started))
                 await self._play_run(catalog)
-                if self.session.run.status == pb.RUN_STATUS_FAILED:
+                if self._has_failed():
                     self.report.failure = self.session.run.reason
                     break
         except* CutShortError as group:
@@ -68,6 +68,12 @@ class Trial(Attempter):
                 self._log.append(pb.Event(approval_decided=decided))
                 if not self._give_result(call):
                     raise self._no_result(call)
+
+    def _has_failed(self) -> bool:
+        """A failure that came with a recorded result is only the recording's, played again."""
+        run = self.session.run
+        is_new = bool(run.model_failures or (run.recent and run.recent[-1].validation in self.live))
+        return run.status == pb.RUN_STATUS_FAILED and is_new
 
     def _give_result(self, call: Call) -> bool:
         for event in (events := self._script.result_for(self.session, call)):

@@ -39,12 +39,18 @@ async def test_a_changed_schema_names_the_affected_sessions_and_steps_and_no_oth
     ]
     ids = [(await client.run(*each)).session_id for each in inputs]
     await client.import_sessions(b'[{"role": "user", "content": "Of no agent."}]')
+    await client.execute([{"id": "1", "type": "function", "function": REFUND}], agent="billing")
     status, out, _ = await own_fleet.toolrail("eval")
     assert (status, "5 passed, 1 skipped." in out) == (0, True)
 
     def affected(out):
         results = json.loads(out)["results"]
         return {e["name"]: e["affected_steps"] for e in results if e["outcome"] == "failed"}
+
+    (own_fleet.folder / "order.json").write_text('{"type": "object", "required": ["number"]}')
+    schema = "--schema", "get_order=order.json", "--ask", "never"
+    status, out, _ = await own_fleet.toolrail("eval", *schema, "--json")
+    assert (status, affected(out)) == (1, {ids[0]: [2, 3], ids[1]: [1]})
 
     app.write_text(APP.format(parameter="number"))
     status, out, _ = await own_fleet.toolrail("eval", "--app", app, "--json")

@@ -1,5 +1,6 @@
 """What-ifs and cases, through the running system."""
 
+import asyncio
 import json
 from uuid import uuid4
 
@@ -125,6 +126,40 @@ async def test_a_call_with_no_result_ends_it_unless_it_is_a_read_that_may_run(
     assert {"user": "c-17", "values": {"token": 3}}.items() <= json.loads(live.result).items()
 
 
+async def test_a_live_read_ends_with_its_trial_and_gives_up_its_place(fleet, client, recorded):
+    endless = call("three_at_once", label=(label := str(uuid4())), until=label)
+    run = await recorded(["Done."], [[endless], "Done."])
+    trial = asyncio.ensure_future(client.what_if(run.session_id, live_reads=True))
+    await until(lambda: fleet.journal(label=label))
+    [(token,)] = await fleet.sql("SELECT token FROM locks ORDER BY ticket DESC LIMIT 1")
+    trial.cancel()
+
+    async def is_released():
+        return not await fleet.sql("SELECT FROM locks WHERE token = $1", token)
+
+    await until(is_released, seconds=10)
+    await client.run("agent", script([WRITE]))  # by then the worker has had its orders
+    (fleet.folder / label).touch()
+    await client.run("agent", script([call("read", label="r", seconds=0.1)]))
+    assert not fleet.journal(label=label, what="end")
+
+
+async def test_live_reads_that_fail_do_not_open_the_tools_breaker(fleet, client, recorded):
+    failures = "SELECT failures FROM breakers WHERE tool = 'fragile'"
+    before = await fleet.sql(failures)
+    run = await recorded(["Done."], [[call("fragile", how="bug")], "Done."])
+    assert (await client.what_if(run.session_id, live_reads=True)).trial.live_reads == 1
+    assert await fleet.sql(failures) == before
+
+
+@pytest.mark.parametrize("steps", [[[READ], "Done."], [[READ], [WRITE], "Done."]])
+async def test_a_guard_that_would_stop_the_run_is_named(client, recorded, steps):
+    run = await recorded(steps, steps)
+    hasty = Agent(name="agent", tools=[app.read, app.write], max_steps=1)
+    found = await client.what_if(run.session_id, as_agent=hasty, ask="never")
+    assert (found.divergence.step, "max_steps (1)" in found.divergence.summary) == (2, True)
+
+
 @pytest.mark.parametrize(
     "now",
     [
@@ -243,6 +278,18 @@ async def test_a_compacted_session_needs_no_model_where_nothing_has_changed(flee
     assert any(each.HasField("history_summarised") for each in await client.events(run.session_id))
     found = await client.what_if(run.session_id, ask="changed")
     assert (len(found.steps), found.divergence.step, found.trial.replies_asked) == (132, 0, 0)
+
+
+async def test_a_run_whose_validator_was_unavailable_is_no_failure_of_the_trial(client):
+    run = await client.run("typed", script(text='{"days": 7}'))
+    header, *events = map(json.loads, (await client.export_session(run.session_id)).splitlines())
+    ended = next(each["call_ended"] for each in events if "call_ended" in each)
+    ended |= {"outcome": {"ending": "ENDING_UNAVAILABLE"}, "failure": {"error": "unavailable"}}
+    events[-1]["run_ended"]["status"] = "RUN_STATUS_FAILED"
+    lines = [header | {"session": str(uuid4())}, *events]
+    [session_id] = await client.import_sessions("\n".join(map(json.dumps, lines)).encode())
+    found = await client.what_if(session_id)
+    assert (found.trial.failure, found.divergence.step, len(found.steps)) == ("", 0, 1)
 
 
 async def test_a_model_that_fails_gives_no_verdict(fleet, client):

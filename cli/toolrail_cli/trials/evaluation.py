@@ -10,6 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from toolrail.client import AsyncClient
 from toolrail.errors import RequestError, SetupError
+from toolrail.forms import BATCH_AGENT
 from toolrail.trials import Ask, Changes
 from toolrail_cli.listing import take
 from toolrail_cli.terminal import err
@@ -47,8 +48,12 @@ class Evaluation:
         self._jobs += [(each.name, partial(self._try_case, each)) for each in cases]
 
     async def add_newest(self, agent: str | None, limit: int) -> None:
-        """Unless an agent is named, sessions of those that nobody publishes are skipped."""
-        newest = await take(self._client.list_sessions(agent=agent), limit)
+        """Unless an agent is named, sessions of those that nobody publishes are skipped.
+
+        Those of batches are left out: they have no input to run again.
+        """
+        listed = self._client.list_sessions(agent=agent)
+        newest = await take((each async for each in listed if each.agent != BATCH_AGENT), limit)
         self._skips_unknown_agents = not (agent or "as_agent" in self._changes)
         self.add([each.id for each in newest], [])
 

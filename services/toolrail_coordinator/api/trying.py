@@ -61,7 +61,7 @@ class TryingService(ForkingService):
         await self._parts.catalogs.refresh()  # a gate must see the deploy that it follows
         published = self._parts.catalogs.of(tenant)
         try:
-            catalog = vary(published, variation, agent)
+            catalog = await asyncio.to_thread(vary, published, variation, agent)
         except CatalogError as error:
             is_known = published.has_agent(agent) or any(
                 each.name == agent for each in variation.app.agents

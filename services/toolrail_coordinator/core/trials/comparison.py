@@ -15,7 +15,7 @@ from toolrail.v1 import what_if_pb2 as api
 from toolrail.v1.catalog_pb2 import BUILT_IN_SUB_AGENT, BUILT_IN_UNSPECIFIED
 from toolrail_coordinator.core.decoding.values import fraction, write
 from toolrail_coordinator.core.references import arguments_of
-from toolrail_coordinator.core.runs import Call
+from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.sameness import essence
 from toolrail_coordinator.core.schemas import compile_schema
 from toolrail_coordinator.core.state import Session
@@ -60,18 +60,21 @@ class Comparison:
             steps = run.steps if is_over else run.steps[: len(tried_run.replies)]
             for at, (step, new) in enumerate(zip_longest(steps, tried_run.replies)):
                 old = step.reply if step else None
+                is_last = at == len(tried_run.replies) - 1
+                stop = _new_stop(self._recorded.runs[number - 1], tried_run) if is_last else ""
                 compared = report.steps.add(
                     run=number,
                     step=step.place if step else 0,
                     input=None if at else clipped(run.started.input),
                     recorded=old and sketch(self._recorded, old),
                     tried=new and sketch(tried, new, live),
-                    differs=self._differ(old, tried, new),
+                    differs=bool(stop) or self._differ(old, tried, new),
                 )
                 if compared.differs and not report.HasField("divergence"):
                     divergence = report.divergence
                     divergence.run, divergence.step = number, run.steps_before + at + 1
-                    divergence.summary, divergence.diff = self._explain(old, tried, new)
+                    summary, divergence.diff = self._explain(old, tried, new)
+                    divergence.summary = stop or summary
             if not (tried_run.has_ended or report.HasField("divergence")) and run.is_whole:
                 self._note_going_on(report, tried, number)
         return report
@@ -140,6 +143,12 @@ class Comparison:
         today = essence(tool, arguments_of(self._recorded, call, hashed=True))
         is_same = today == self._likeness.meaning(self._recorded, call).arguments
         return "" if is_same else "A default that it relies on has changed."
+
+
+def _new_stop(recorded: Run, tried: Run) -> str:
+    """The reply after a guard has no tools, and ends the run as `stopped` whatever it says."""
+    is_new = tried.guard and tried.status == pb.RUN_STATUS_STOPPED and not recorded.guard
+    return f"The run would be stopped. {tried.reason}" if is_new else ""
 
 
 def _summary(before: _Gist | None, after: _Gist | None) -> str:
