@@ -52,15 +52,19 @@ def _ask_stopped_stack(data: DataDir, work: Work[T]) -> T:
     from toolrail_cli.stack.postgres import postgres
     from toolrail_coordinator.api.measuring import MeasuringService
     from toolrail_coordinator.api.server import serve
-    from toolrail_coordinator.settings import DEFAULT_TENANT
+    from toolrail_coordinator.settings import given_keys
     from toolrail_coordinator.store import schema
     from toolrail_coordinator.store.database import Database
+    from toolrail_coordinator.store.keys import open_keyring
 
     async def read(url: str) -> T:
         await schema.migrate(url)
         database, address = Database(url), f"unix:{data.sockets / 'reading.sock'}"
         try:
-            async with serve(MeasuringService(database), {data.api_key: DEFAULT_TENANT}, address):
+            async with (
+                open_keyring(database, given_keys(data.api_key)) as keyring,
+                serve(MeasuringService(database), keyring, address),
+            ):
                 return await _ask(address, data.api_key, work)
         finally:
             await database.close()

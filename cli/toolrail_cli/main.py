@@ -11,6 +11,7 @@ from toolrail_cli.commands import (
     calls,
     catalog,
     files,
+    keys,
     lint,
     models,
     private,
@@ -89,6 +90,12 @@ _files = _group("List and download the files that tools returned.")
 _files.command("list")(files.list_files)
 _files.command()(files.get)
 app.add_typer(_files, name="files")
+
+_keys = _group("Make, list and revoke API keys. It takes a key with the role admin.")
+_keys.command()(keys.create)
+_keys.command("list")(keys.list_keys)
+_keys.command()(keys.revoke)
+app.add_typer(_keys, name="keys")
 
 
 def main() -> None:

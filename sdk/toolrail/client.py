@@ -1,5 +1,6 @@
 """The asyncio client of the coordinator."""
 
+import copy
 import json
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -14,6 +15,7 @@ from toolrail.files import File
 from toolrail.requesting import check_text, fork_request, import_requests, start_request
 from toolrail.stats import feedback_request, stats_request
 from toolrail.v1 import coordinator_pb2 as api
+from toolrail.v1 import key_pb2 as keys
 from toolrail.v1.catalog_view_pb2 import (
     GetCatalogRequest,
     GetCatalogResponse,
@@ -75,6 +77,15 @@ class AsyncClient:
 
     async def close(self) -> None:
         await self._connection.close()
+
+    def for_user(self, user: str) -> Self:
+        """A client whose every request is made for this end user. It needs no closing.
+
+        The sessions that it starts are theirs, and anyone else's looks as if it did not exist.
+        """
+        narrowed = copy.copy(self)
+        narrowed._connection = self._connection.for_user(user)
+        return narrowed
 
     async def run(self, agent: str, input: str, **options: Unpack[StartOptions]) -> Run:
         """Start a run, and wait until it ends or is waiting for a person."""
@@ -442,6 +453,32 @@ class AsyncClient:
         """
         parts = import_requests(data, agent)
         return list((await self._connection.call("ImportSessions", parts)).session_ids)
+
+    async def create_key(
+        self, *roles: str, tenant: str = "", name: str = ""
+    ) -> keys.CreateKeyResponse:
+        """Make an API key, by default for our own tenant. Its `secret` cannot be had again."""
+        check_text(roles=" ".join(roles), tenant=tenant, name=name)
+        request = keys.CreateKeyRequest(roles=roles, tenant=tenant, name=name)
+        return cast(keys.CreateKeyResponse, await self._connection.call("CreateKey", request))
+
+    async def list_keys(self, *, tenant: str = "") -> AsyncGenerator[keys.Key]:
+        """The keys that ours manages, revoked or not."""
+        check_text(tenant=tenant)
+        async for page in self._pages("ListKeys", keys.ListKeysRequest(tenant=tenant)):
+            for key in page.keys:
+                yield key
+
+    async def revoke_key(self, key_id: str) -> keys.Key:
+        """Revoke a key for good, and end the requests that it has open."""
+        check_text(key_id=key_id)
+        response = await self._connection.call("RevokeKey", keys.RevokeKeyRequest(id=key_id))
+        return cast(keys.Key, response.key)
+
+    async def get_own_key(self) -> keys.Key:
+        """The id, tenant and roles of this client's key."""
+        response = await self._connection.call("GetOwnKey", keys.GetOwnKeyRequest())
+        return cast(keys.Key, response.key)
 
     async def _start(
         self, agent: str, input: str, **options: Unpack[StartOptions]

@@ -1,15 +1,18 @@
 """Requests to whichever of several coordinators answers."""
 
 import asyncio
+import copy
 import os
 import sys
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
-from typing import Any
+from typing import Any, Self
+from urllib.parse import quote
 
 import grpc
 
 from toolrail.errors import RequestError, SetupError
+from toolrail.roles import USER_METADATA
 from toolrail.telemetry import live_span
 from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
@@ -66,11 +69,24 @@ class Connection:
         self, address: Channels | str | Sequence[str] | None, api_key: str | None, patience: float
     ) -> None:
         self._channels = address if isinstance(address, Channels) else Channels(address)
-        self._metadata = (("authorization", f"Bearer {checked_key(api_key)}"),)
+        self._metadata = [("authorization", f"Bearer {checked_key(api_key)}")]
         self._patience = patience
+        self._user = ""
+
+    def for_user(self, user: str) -> Self:
+        """It borrows our channels. A missing name must never come to mean every user."""
+        if not (isinstance(user, str) and 0 < len(user) <= 256):
+            raise RequestError("INVALID_ARGUMENT", "A user's name is text of 1 to 256 characters.")
+        if self._user not in ("", user):
+            message = "The client is for another user. Call `for_user` on the one it came from."
+            raise RequestError("PERMISSION_DENIED", message)
+        narrowed, name = copy.copy(self), quote(user, safe="", errors="surrogatepass")
+        narrowed._user, narrowed._metadata = user, [self._metadata[0], (USER_METADATA, name)]
+        return narrowed
 
     async def close(self) -> None:
-        await self._channels.close()
+        if not self._user:
+            await self._channels.close()
 
     async def call(self, method: str, request: Any) -> Any:
         """If the program uses OpenTelemetry, the request is a span in its current trace."""

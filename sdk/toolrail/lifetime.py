@@ -65,14 +65,14 @@ class Shutdown:
         self.asked = asyncio.Event()
         self._overdue = asyncio.Event()
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGTERM, self._ask, drain_seconds)
-        loop.add_signal_handler(signal.SIGINT, self._ask, 0)
+        loop.add_signal_handler(signal.SIGTERM, self.ask, drain_seconds)
+        loop.add_signal_handler(signal.SIGINT, self.ask, 0)
 
     async def drain(self, work: Awaitable[object]) -> None:
         """Wait for `work` for as long as the signal allows."""
         await first(work, self._overdue.wait())
 
-    def _ask(self, seconds: float) -> None:
+    def ask(self, seconds: float) -> None:
         asyncio.get_running_loop().call_later(
             0 if self.asked.is_set() else seconds, self._overdue.set
         )

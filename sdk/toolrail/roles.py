@@ -3,6 +3,9 @@
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 
+USER_METADATA = "toolrail-user"
+"""Names the end user that a request is made for, percent-encoded."""
+
 
 class Role(StrEnum):
     RUN = "run"
@@ -61,6 +64,10 @@ _CALLERS: Mapping[str, tuple[Role, ...]] = {
     "StoreFile": (_WORKER,),
     # A file can claim any history, approvals among it.
     "ImportSessions": (),
+    "CreateKey": (),
+    "ListKeys": (),
+    "RevokeKey": (),
+    "GetOwnKey": (*_BY_ID, _WORKER),
 }
 
 
@@ -70,3 +77,8 @@ def callers_of(method: str) -> tuple[Role, ...]:
 
 def may_call(roles: Collection[str], method: str) -> bool:
     return any(role in roles for role in callers_of(method))
+
+
+def is_the_same_for_every_user(method: str) -> bool:
+    """Any other request can be made for a user only if it has a `session_id` or a `user`."""
+    return method in ("GetCatalog", "ListTools", "GetOwnKey")

@@ -1,6 +1,7 @@
 """The blocking client: `AsyncClient`, run on an event loop in a thread of its own."""
 
 import asyncio
+import copy
 import functools
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
@@ -48,6 +49,7 @@ class Client:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._is_borrowed = False
 
     def __enter__(self) -> Self:
         return self
@@ -56,13 +58,19 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        if self._loop.is_closed():
+        if self._is_borrowed or self._loop.is_closed():
             return
         self._await(self._client.close())
         self._await(self._loop.shutdown_asyncgens())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    def for_user(self, user: str) -> Self:
+        """A client whose every request is made for this end user. It needs no closing."""
+        narrowed = copy.copy(self)
+        narrowed._client, narrowed._is_borrowed = self._client.for_user(user), True
+        return narrowed
 
     run = _blocking(AsyncClient.run)
     start = _blocking(AsyncClient.start)
@@ -91,6 +99,10 @@ class Client:
     fork = _blocking(AsyncClient.fork)
     export_session = _blocking(AsyncClient.export_session)
     import_sessions = _blocking(AsyncClient.import_sessions)
+    create_key = _blocking(AsyncClient.create_key)
+    revoke_key = _blocking(AsyncClient.revoke_key)
+    get_own_key = _blocking(AsyncClient.get_own_key)
+    list_keys = _iterating(AsyncClient.list_keys)
     watch = _iterating(AsyncClient.watch)
     list_pending = _iterating(AsyncClient.list_pending)
     watch_pending = _iterating(AsyncClient.watch_pending)

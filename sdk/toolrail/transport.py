@@ -31,6 +31,9 @@ KILL_SECONDS = 2.0
 LARGE_BYTES = 2**18
 """A larger attempt or outcome is staged in Postgres, and only its ticket goes through Redis."""
 
+RESERVED_TENANTS = ("mail", "unused")
+"""Their queues' names would begin like those of other lists."""
+
 _MAILBOX_TTL_SECONDS = 60
 
 logger = logging.getLogger(__name__)

@@ -28,6 +28,7 @@ from toolrail_coordinator.store import schema
 from toolrail_coordinator.store.breakers import Breakers
 from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_coordinator.store.database import Database, StoreError
+from toolrail_coordinator.store.keys import Keyring, open_keyring
 from toolrail_coordinator.store.leases import Leases
 from toolrail_coordinator.store.locks import Locks
 from toolrail_coordinator.store.rates import Rates
@@ -42,7 +43,7 @@ class Coordinator:
     service: TurningService
     owner: Owner
     catalogs: Catalogs
-    settings: Settings
+    keyring: Keyring
 
 
 async def coordinate(settings: Settings, host: str, port: int, drain_seconds: float) -> None:
@@ -58,7 +59,7 @@ async def serve_until_stopped(
 ) -> None:
     """On SIGTERM, refuse new runs and finish those under way. Any that remain are handed over."""
     shutdown = Shutdown(drain_seconds)
-    async with serve(coordinator.service, coordinator.settings.tenants, address) as server:
+    async with serve(coordinator.service, coordinator.keyring, address) as server:
         on_ready()
         await shutdown.asked.wait()
         await server.stop_being_ready()
@@ -85,6 +86,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
         await schema.check(database)
         await mailbox.check()
         await models.connect()
+        keyring = await stack.enter_async_context(open_keyring(upkeep, settings.keys))
 
         catalogs, signals = Catalogs(upkeep), Signals()
         breakers, staging = Breakers(database), Staging(database)
@@ -137,7 +139,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             _keep_fresh(parts),
         ):
             try:
-                yield Coordinator(TurningService(parts, owner, leases), owner, catalogs, settings)
+                yield Coordinator(TurningService(parts, owner, leases), owner, catalogs, keyring)
             finally:
                 await owner.hand_over()
 

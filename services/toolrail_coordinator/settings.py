@@ -5,11 +5,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from toolrail.errors import SetupError
+from toolrail.roles import Role
+from toolrail.v1.key_pb2 import Key
 
 DEFAULT_TENANT = "default"
 DEFAULT_MODEL = "default"
 NO_MODEL = "none"
 """The URL with which a coordinator serves only tools."""
+
+_OPERATOR = Key(id="TOOLRAIL_API_KEY", tenant=DEFAULT_TENANT, roles=[Role.ADMIN], is_operator=True)
+_WORKER = Key(id="TOOLRAIL_WORKER_KEY", tenant=DEFAULT_TENANT, roles=[Role.WORKER])
+GIVEN_KEYS = (_OPERATOR.id, _WORKER.id)
+"""A key that is a setting has its variable's name as its id."""
+
+
+def given_keys(*administrators: str, worker: str = "") -> dict[str, Key]:
+    if worker in administrators:
+        raise SetupError(
+            "TOOLRAIL_WORKER_KEY is the same as TOOLRAIL_API_KEY, so workers would hold the "
+            "administrator's key. Make another with `openssl rand -hex 32`."
+        )
+    return dict.fromkeys(administrators, _OPERATOR) | ({worker: _WORKER} if worker else {})
 
 
 @dataclass(frozen=True)
@@ -51,8 +67,8 @@ class Settings:
     database_url: str
     redis_url: str
     models: Mapping[str, ModelSettings]
-    tenants: Mapping[str, str]
-    """The tenant of each API key."""
+    keys: Mapping[str, Key]
+    """The keys that are not in the database, by their secrets."""
     secret: str
     """What the key that encrypts context values is made from."""
     max_runs: int = 4096

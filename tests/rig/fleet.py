@@ -24,6 +24,7 @@ from toolrail_cli.stack.sockets import socket_folder
 from toolrail_coordinator.store import schema
 
 KEY = "test-key"
+WORKER_KEY = "test-worker-key"
 APP = Path(__file__).with_name("app.py")
 TOOLRAIL = [sys.executable, "-P", "-m", "toolrail_cli"]
 
@@ -154,6 +155,7 @@ class Fleet:
     def environment(self, **settings):
         defaults = {
             "api_key": KEY,
+            "worker_key": WORKER_KEY,
             "database_url": self.postgres.url,
             "redis_url": self.redis.url,
             "model_url": self.model.url,
@@ -176,6 +178,7 @@ class Fleet:
         return await service.says("is listening")
 
     async def worker(self, app=APP, **settings):
+        settings = {"api_key": WORKER_KEY} | settings
         self.workers.append(service := self.spawn(["worker", app], **settings))
         return await service.says(" serves ")
 
@@ -189,6 +192,11 @@ class Fleet:
         client = AsyncClient(addresses, **{"api_key": KEY} | options)
         self._stack.push_async_callback(client.close)
         return client
+
+    async def key(self, *roles, tenant=""):
+        """The secret of a new key."""
+        async with AsyncClient(self.coordinators[0].address, api_key=KEY) as operator:
+            return (await operator.create_key(*roles, tenant=tenant)).secret
 
     async def toolrail(self, *arguments, **settings):
         return await toolrail(*arguments, env=self.environment(**settings), cwd=self.folder)

@@ -6,7 +6,6 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NoReturn
 
 from toolrail.connection import Connection
 from toolrail.errors import RequestError
@@ -51,7 +50,8 @@ class Publisher:
                     self._complain(error)
             await asyncio.sleep(0.1)
 
-    async def keep_publishing(self) -> NoReturn:
+    async def keep_publishing(self) -> RequestError:
+        """Until the key is refused. Gives that refusal."""
         while True:
             await first(asyncio.sleep(0.3 if self._complaint else PUBLISH_SECONDS), self._news())
             self._offered = self._pools.app
@@ -59,6 +59,8 @@ class Publisher:
                 await self._publish(self._offered)
                 self._accepted, self._complaint = self._offered, ""
             except RequestError as error:
+                if error.status == "UNAUTHENTICATED":
+                    return error
                 self._complain(error)
                 if self._accepted is not self._offered:  # one server's new list must not cost all
                     with suppress(RequestError):

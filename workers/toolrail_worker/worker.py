@@ -12,7 +12,7 @@ from functools import partial
 from typing import NoReturn
 
 from toolrail.connection import Connection
-from toolrail.errors import SetupError
+from toolrail.errors import RequestError, SetupError
 from toolrail.lifetime import Shutdown, background, first
 from toolrail.telemetry import exporting
 from toolrail.transport import Mailbox
@@ -40,7 +40,7 @@ class Settings:
 
 
 async def work(settings: Settings) -> None:
-    """Serve the app until a signal says to stop."""
+    """Serve the app until a signal says to stop, or the key is revoked."""
     me = id_prefix(os.getpid()) + secrets.token_hex(3)
     if sys.platform != "linux":
         raise SetupError("A worker needs Linux to kill what a tool leaves behind. Use a container.")
@@ -77,13 +77,17 @@ async def work(settings: Settings) -> None:
                 f"Worker {me} serves {len(tools)} tool(s) of {nursery.app.name}.",
             ),
         ):
-            await first(publisher.keep_publishing(), shutdown.asked.wait())
+            cause: object = await first(publisher.keep_publishing(), shutdown.asked.wait())
+            if isinstance(cause, RequestError):
+                shutdown.ask(settings.drain_seconds)
             intake.close()
             supervisor.is_leaving = True
             await publisher.leave()
             await shutdown.drain(_finish(intake, supervisor))
             supervisor.stop_all()
             await first(supervisor.until_settled(), asyncio.sleep(1))
+        if isinstance(cause, RequestError):
+            raise SetupError(f"The worker has stopped, since its key is refused. {cause}")
 
 
 def _served(nursery: Nursery, queues: Sequence[str]) -> list[Tool]:

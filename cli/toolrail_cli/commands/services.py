@@ -39,7 +39,7 @@ def coordinator(
 
     from toolrail.connection import checked_key
     from toolrail_coordinator.coordinator import coordinate
-    from toolrail_coordinator.settings import DEFAULT_TENANT, ModelSettings, Settings, named_models
+    from toolrail_coordinator.settings import ModelSettings, Settings, given_keys, named_models
 
     key = checked_key(None)
     settings = Settings(
@@ -54,7 +54,7 @@ def coordinator(
                 stall_seconds=model_stall_seconds,
             )
         ),
-        tenants={key: DEFAULT_TENANT},
+        keys=given_keys(key, worker=os.getenv("TOOLRAIL_WORKER_KEY", "").strip()),
         secret=os.environ.get("TOOLRAIL_SECRET_KEY") or key,
         max_runs=max_runs,
         admission_seconds=admission_seconds,

@@ -59,6 +59,10 @@ class DataDir:
     def api_key(self) -> str:
         return self.secret(self.api_key_file.name)
 
+    @property
+    def worker_key(self) -> str:
+        return self.secret("worker-key")
+
     @contextmanager
     def claim(self) -> Iterator[Self]:
         """Create the folder if need be, and keep other stacks off it during the block."""

@@ -21,7 +21,7 @@ from toolrail_cli.stack.redis import redis
 from toolrail_cli.stack.workers import Keeper
 from toolrail_coordinator.api.server import serve
 from toolrail_coordinator.coordinator import Coordinator, open_coordinator
-from toolrail_coordinator.settings import DEFAULT_TENANT, ModelSettings, Settings, named_models
+from toolrail_coordinator.settings import ModelSettings, Settings, given_keys, named_models
 from toolrail_coordinator.store import schema
 from toolrail_worker.runner.sources import app_name
 
@@ -82,11 +82,11 @@ def start_servers(plan: Plan) -> Iterator[Servers]:
             model = ModelSettings(local.url, None, local.key, stall_seconds=_LOCAL_STALL_SECONDS)
             children.append(local.child)
 
-        keys = [data.api_key, checked_key(os.getenv("TOOLRAIL_API_KEY") or data.api_key)]
+        chosen = checked_key(os.getenv("TOOLRAIL_API_KEY") or data.api_key)
+        keys = given_keys(data.api_key, chosen, worker=data.worker_key)
         secret = os.getenv("TOOLRAIL_SECRET_KEY") or data.secret("secret-key")
-        tenants = dict.fromkeys(keys, DEFAULT_TENANT)
         yield Servers(
-            data, Settings(database_url, redis_url, named_models(model), tenants, secret), children
+            data, Settings(database_url, redis_url, named_models(model), keys, secret), children
         )
 
 
@@ -98,11 +98,11 @@ async def start_services(
     data, settings = servers.data, servers.settings
     async with (
         open_coordinator(settings) as coordinator,
-        serve(coordinator.service, settings.tenants, f"unix:{data.coordinator_socket}"),
+        serve(coordinator.service, coordinator.keyring, f"unix:{data.coordinator_socket}"),
     ):
         connection = {
             "TOOLRAIL_ADDRESS": f"unix:{data.coordinator_socket}",
-            "TOOLRAIL_API_KEY": data.api_key,
+            "TOOLRAIL_API_KEY": data.worker_key,
             "TOOLRAIL_REDIS_URL": settings.redis_url,
         }
         keepers = [keep(app, connection, coordinator.catalogs) for app in plan.apps]

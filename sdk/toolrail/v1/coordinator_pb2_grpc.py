@@ -7,6 +7,7 @@ from toolrail.v1 import batch_pb2 as toolrail_dot_v1_dot_batch__pb2
 from toolrail.v1 import catalog_view_pb2 as toolrail_dot_v1_dot_catalog__view__pb2
 from toolrail.v1 import coordinator_pb2 as toolrail_dot_v1_dot_coordinator__pb2
 from toolrail.v1 import file_pb2 as toolrail_dot_v1_dot_file__pb2
+from toolrail.v1 import key_pb2 as toolrail_dot_v1_dot_key__pb2
 from toolrail.v1 import stats_pb2 as toolrail_dot_v1_dot_stats__pb2
 from toolrail.v1 import turn_pb2 as toolrail_dot_v1_dot_turn__pb2
 from toolrail.v1 import what_if_pb2 as toolrail_dot_v1_dot_what__if__pb2
@@ -185,6 +186,26 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/ListWaitingRuns',
                 request_serializer=toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsResponse.FromString,
+                _registered_method=True)
+        self.CreateKey = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/CreateKey',
+                request_serializer=toolrail_dot_v1_dot_key__pb2.CreateKeyRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_key__pb2.CreateKeyResponse.FromString,
+                _registered_method=True)
+        self.ListKeys = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/ListKeys',
+                request_serializer=toolrail_dot_v1_dot_key__pb2.ListKeysRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_key__pb2.ListKeysResponse.FromString,
+                _registered_method=True)
+        self.RevokeKey = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/RevokeKey',
+                request_serializer=toolrail_dot_v1_dot_key__pb2.RevokeKeyRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_key__pb2.RevokeKeyResponse.FromString,
+                _registered_method=True)
+        self.GetOwnKey = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/GetOwnKey',
+                request_serializer=toolrail_dot_v1_dot_key__pb2.GetOwnKeyRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_key__pb2.GetOwnKeyResponse.FromString,
                 _registered_method=True)
         self.PublishCatalog = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/PublishCatalog',
@@ -420,6 +441,34 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateKey(self, request, context):
+        """Makes an API key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListKeys(self, request, context):
+        """Lists API keys.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeKey(self, request, context):
+        """Revokes an API key, and ends the requests that it has open.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetOwnKey(self, request, context):
+        """Returns the tenant and roles of the request's own key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PublishCatalog(self, request, context):
         """Publishes a worker's app. A worker repeats it every few seconds to show that it is alive.
         """
@@ -602,6 +651,26 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.ListWaitingRuns,
                     request_deserializer=toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsResponse.SerializeToString,
+            ),
+            'CreateKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateKey,
+                    request_deserializer=toolrail_dot_v1_dot_key__pb2.CreateKeyRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_key__pb2.CreateKeyResponse.SerializeToString,
+            ),
+            'ListKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListKeys,
+                    request_deserializer=toolrail_dot_v1_dot_key__pb2.ListKeysRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_key__pb2.ListKeysResponse.SerializeToString,
+            ),
+            'RevokeKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeKey,
+                    request_deserializer=toolrail_dot_v1_dot_key__pb2.RevokeKeyRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_key__pb2.RevokeKeyResponse.SerializeToString,
+            ),
+            'GetOwnKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOwnKey,
+                    request_deserializer=toolrail_dot_v1_dot_key__pb2.GetOwnKeyRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_key__pb2.GetOwnKeyResponse.SerializeToString,
             ),
             'PublishCatalog': grpc.unary_unary_rpc_method_handler(
                     servicer.PublishCatalog,
@@ -1413,6 +1482,114 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/ListWaitingRuns',
             toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsRequest.SerializeToString,
             toolrail_dot_v1_dot_catalog__view__pb2.ListWaitingRunsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/CreateKey',
+            toolrail_dot_v1_dot_key__pb2.CreateKeyRequest.SerializeToString,
+            toolrail_dot_v1_dot_key__pb2.CreateKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/ListKeys',
+            toolrail_dot_v1_dot_key__pb2.ListKeysRequest.SerializeToString,
+            toolrail_dot_v1_dot_key__pb2.ListKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/RevokeKey',
+            toolrail_dot_v1_dot_key__pb2.RevokeKeyRequest.SerializeToString,
+            toolrail_dot_v1_dot_key__pb2.RevokeKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOwnKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/GetOwnKey',
+            toolrail_dot_v1_dot_key__pb2.GetOwnKeyRequest.SerializeToString,
+            toolrail_dot_v1_dot_key__pb2.GetOwnKeyResponse.FromString,
             options,
             channel_credentials,
             insecure,

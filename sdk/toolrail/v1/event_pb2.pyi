@@ -1491,6 +1491,7 @@ class ApprovalDecided(google.protobuf.message.Message):
     REASON_FIELD_NUMBER: builtins.int
     ANSWER_FIELD_NUMBER: builtins.int
     EXPIRED_FIELD_NUMBER: builtins.int
+    KEY_ID_FIELD_NUMBER: builtins.int
     call: builtins.int
     """The call's number."""
     approved: builtins.bool
@@ -1503,6 +1504,8 @@ class ApprovalDecided(google.protobuf.message.Message):
     """The answer to a question, which becomes the call's result."""
     expired: builtins.bool
     """Whether nobody decided in time. Only the coordinator sets it."""
+    key_id: builtins.str
+    """The id of the API key that sent it. Only the coordinator sets it."""
     def __init__(
         self,
         *,
@@ -1512,8 +1515,9 @@ class ApprovalDecided(google.protobuf.message.Message):
         reason: builtins.str | None = ...,
         answer: builtins.str | None = ...,
         expired: builtins.bool | None = ...,
+        key_id: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["answer", b"answer", "approved", b"approved", "by", b"by", "call", b"call", "expired", b"expired", "reason", b"reason"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "approved", b"approved", "by", b"by", "call", b"call", "expired", b"expired", "key_id", b"key_id", "reason", b"reason"]) -> None: ...
 
 global___ApprovalDecided = ApprovalDecided
 
@@ -1539,6 +1543,7 @@ class CallResolved(google.protobuf.message.Message):
     APPLIED_FIELD_NUMBER: builtins.int
     BY_FIELD_NUMBER: builtins.int
     NOTE_FIELD_NUMBER: builtins.int
+    KEY_ID_FIELD_NUMBER: builtins.int
     call: builtins.int
     """The call's number."""
     applied: builtins.bool
@@ -1547,6 +1552,8 @@ class CallResolved(google.protobuf.message.Message):
     """Who found out."""
     note: builtins.str
     """More for the model to read."""
+    key_id: builtins.str
+    """The id of the API key that sent it. Only the coordinator sets it."""
     def __init__(
         self,
         *,
@@ -1554,8 +1561,9 @@ class CallResolved(google.protobuf.message.Message):
         applied: builtins.bool | None = ...,
         by: builtins.str | None = ...,
         note: builtins.str | None = ...,
+        key_id: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["applied", b"applied", "by", b"by", "call", b"call", "note", b"note"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["applied", b"applied", "by", b"by", "call", b"call", "key_id", b"key_id", "note", b"note"]) -> None: ...
 
 global___CallResolved = CallResolved
 
@@ -1570,6 +1578,7 @@ class FeedbackGiven(google.protobuf.message.Message):
     EXPECTED_TOOL_FIELD_NUMBER: builtins.int
     BY_FIELD_NUMBER: builtins.int
     NOTE_FIELD_NUMBER: builtins.int
+    KEY_ID_FIELD_NUMBER: builtins.int
     call: builtins.int
     """The call's number."""
     right_tool: builtins.bool
@@ -1580,6 +1589,8 @@ class FeedbackGiven(google.protobuf.message.Message):
     """Who judged."""
     note: builtins.str
     """More for people to read."""
+    key_id: builtins.str
+    """The id of the API key that sent it. Only the coordinator sets it."""
     def __init__(
         self,
         *,
@@ -1588,8 +1599,9 @@ class FeedbackGiven(google.protobuf.message.Message):
         expected_tool: builtins.str | None = ...,
         by: builtins.str | None = ...,
         note: builtins.str | None = ...,
+        key_id: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["by", b"by", "call", b"call", "expected_tool", b"expected_tool", "note", b"note", "right_tool", b"right_tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by", b"by", "call", b"call", "expected_tool", b"expected_tool", "key_id", b"key_id", "note", b"note", "right_tool", b"right_tool"]) -> None: ...
 
 global___FeedbackGiven = FeedbackGiven
 

@@ -9,6 +9,7 @@ from grpc import StatusCode
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import stats_pb2 as api
+from toolrail_coordinator.api.access import request_key
 from toolrail_coordinator.api.archiving import ArchivingService
 from toolrail_coordinator.api.reading import find_call
 from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
@@ -37,6 +38,7 @@ class MeasuringService(ArchivingService):
     async def record_feedback(
         self, tenant: str, request: api.RecordFeedbackRequest
     ) -> api.RecordFeedbackResponse:
+        request.feedback.key_id = request_key.get().id
         event = pb.Event(feedback_given=request.feedback)
         while True:
             row = await self._row(tenant, request.session_id)

@@ -38,6 +38,11 @@ class ReadingService:
     def __init__(self, database: Database) -> None:
         self._reader = Reader(database)
 
+    async def check_is_for(self, tenant: str, session_id: str, user: str) -> None:
+        """Another user's session looks like one that does not exist."""
+        if (await self._row(tenant, session_id)).end_user != user:
+            raise no_such_session(session_id)
+
     async def get_session(
         self, tenant: str, request: api.GetSessionRequest
     ) -> api.GetSessionResponse:
@@ -110,7 +115,7 @@ class ReadingService:
     async def list_failed_calls(
         self, tenant: str, request: api.ListFailedCallsRequest
     ) -> api.ListFailedCallsResponse:
-        check_labels(error=request.error)
+        check_labels(error=request.error, user=request.user)
         size = _page_size(request.page_size)
         before, _, call = request.page_token.partition("/")
         if call and not (call.isdecimal() and len(call) < 10):
@@ -120,6 +125,7 @@ class ReadingService:
             before=_token_id(before),
             call=int(call or 0),
             error=request.error,
+            user=request.user,
             limit=size + 1,
         )
         response = api.ListFailedCallsResponse()
@@ -135,11 +141,11 @@ class ReadingService:
     async def watch_approvals(
         self, tenant: str, request: api.WatchApprovalsRequest
     ) -> AsyncIterator[api.WatchApprovalsResponse]:
-        check_labels(agent=request.agent)
+        check_labels(agent=request.agent, user=request.user)
         told: dict[str, tuple[int, set[int]]] = {}  # by session: its mark, and the calls sent
         while True:
             began = time.monotonic()
-            asking = await self._reader.asking(tenant, request.agent)
+            asking = await self._reader.asking(tenant, request.agent, request.user)
             pause = max(_POLL_SECONDS, 20 * (time.monotonic() - began))
             told = {each: told.get(each) or (0, set()) for each in asking}
             for session_id, mark in asking.items():

@@ -6,8 +6,10 @@ from collections.abc import AsyncIterator
 
 from grpc import StatusCode
 
+from toolrail.roles import Role
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.api.access import request_key, require
 from toolrail_coordinator.api.batching import BatchingService
 from toolrail_coordinator.api.reading import find_call, find_run
 from toolrail_coordinator.api.refusals import (
@@ -43,7 +45,7 @@ class RunningService(BatchingService):
         self, tenant: str, request: api.DecideApprovalRequest
     ) -> api.DecideApprovalResponse:
         decision = request.decision
-        decision.expired = False
+        decision.expired, decision.key_id = False, request_key.get().id
         session = await self._load_for(tenant, request.session_id, decision.by)
         _check_fits(find_call(session, decision.call), decision)
         call = await self._command_call(tenant, session, pb.Event(approval_decided=decision))
@@ -55,6 +57,7 @@ class RunningService(BatchingService):
         self, tenant: str, request: api.ResolveCallRequest
     ) -> api.ResolveCallResponse:
         resolution = request.resolution
+        resolution.key_id = request_key.get().id
         session = await self._load_for(tenant, request.session_id, resolution.by)
         call = await self._command_call(tenant, session, pb.Event(call_resolved=resolution))
         if not call.resolution:
@@ -131,6 +134,7 @@ def _check_fits(call: Call, decision: pb.ApprovalDecided) -> None:
         message = f"Call {call.number} is not waiting for approval."
         raise RefusalError(StatusCode.FAILED_PRECONDITION, message)
     if not call.approval_request.is_question:
+        require(Role.APPROVE, "Approving or denying a call")
         if decision.answer:
             raise invalid(f"Call {call.number} is not a question. Approve it, or deny it.")
     elif decision.approved != bool(decision.answer.strip()):

@@ -3,7 +3,6 @@
 Handlers are made from the service's descriptor, so no method can be left without the key check.
 """
 
-import hashlib
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping
@@ -17,15 +16,17 @@ from grpc_reflection.v1alpha import reflection
 
 from toolrail.errors import SetupError
 from toolrail.lifetime import listen
-from toolrail.roles import callers_of
 from toolrail.telemetry import exports
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail_coordinator.api.abridging import serialize
+from toolrail_coordinator.api.access import authorise, narrow, user_of
+from toolrail_coordinator.api.keying import KeyService
 from toolrail_coordinator.api.reading import ReadingService
 from toolrail_coordinator.api.refusals import RefusalError
 from toolrail_coordinator.api.tracing import serving
 from toolrail_coordinator.core.state import DamagedLogError
 from toolrail_coordinator.store.database import StoreError
+from toolrail_coordinator.store.keys import Keyring, RevokedError
 
 MAX_REQUEST_BYTES = 16 * 2**20
 SERVICE = api.DESCRIPTOR.services_by_name["CoordinatorService"]
@@ -55,13 +56,11 @@ class Server:
 
 
 @asynccontextmanager
-async def serve(
-    service: ReadingService, tenants: Mapping[str, str], address: str
-) -> AsyncIterator[Server]:
-    """Listen on `address` for the length of the block. `tenants` maps each key to its tenant."""
+async def serve(service: ReadingService, keyring: Keyring, address: str) -> AsyncIterator[Server]:
+    """Listen on `address` for the length of the block."""
     server = grpc.aio.server(options=_OPTIONS)
-    gate = _Gate(tenants)
-    handlers = {method.name: gate.handler(service, method) for method in SERVICE.methods}
+    gate = _Gate(service, keyring)
+    handlers = {method.name: gate.handler(method) for method in SERVICE.methods}
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
     )
@@ -87,30 +86,34 @@ def check_port(host: str, port: int) -> None:
 
 
 class _Gate:
-    def __init__(self, tenants: Mapping[str, str]) -> None:
-        # Keys are looked up by their hash, so the time taken says nothing about them.
-        self._tenants = {_digest(key): tenant for key, tenant in tenants.items()}
+    def __init__(self, service: ReadingService, keyring: Keyring) -> None:
+        self._service, self._keyring = service, keyring
 
-    def handler(self, service: ReadingService, method: Any) -> Any:
-        name = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower()
-        answer = getattr(service, name, _needs_the_stack) if callers_of(method.name) else _unlisted
+    def handler(self, method: Any) -> Any:
+        name, keyring = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower(), self._keyring
+        answer = getattr(self._service, name, getattr(KeyService(keyring), name, _needs_the_stack))
         path, is_tracing = f"{SERVICE.full_name}/{method.name}", exports("traces")
 
         async def unary(request: Any, context: Context) -> Any:
             try:
                 metadata = dict(context.invocation_metadata() or ())
-                tenant = self._tenant(metadata)
-                with serving(path, str(metadata.get("traceparent", "")), is_tracing):
-                    return await answer(tenant, request)
+                key = await authorise(keyring, metadata, method.name)
+                async with keyring.until_revoked(key):
+                    await self._check_user(key.tenant, metadata, method.name, request)
+                    with serving(path, str(metadata.get("traceparent", "")), is_tracing):
+                        return await answer(key.tenant, request)
             except Exception as error:
                 await _abort(context, error)
 
         async def stream(request: Any, context: Context) -> None:
             try:
-                tenant = self._tenant(dict(context.invocation_metadata() or ()))
-                async with aclosing(answer(tenant, request)) as responses:
-                    async for response in responses:
-                        await context.write(response)
+                metadata = dict(context.invocation_metadata() or ())
+                key = await authorise(keyring, metadata, method.name)
+                async with keyring.until_revoked(key):
+                    await self._check_user(key.tenant, metadata, method.name, request)
+                    async with aclosing(answer(key.tenant, request)) as responses:
+                        async for response in responses:
+                            await context.write(response)
             except Exception as error:
                 if not context.done():
                     await _abort(context, error)
@@ -122,19 +125,12 @@ class _Gate:
             return grpc.stream_unary_rpc_method_handler(unary, parse, serialize)
         return grpc.unary_unary_rpc_method_handler(unary, parse, serialize)
 
-    def _tenant(self, metadata: Mapping[str, object]) -> str:
-        scheme, _, key = str(metadata.get("authorization", "")).partition(" ")
-        if scheme.lower() != "bearer":
-            message = "The request has no key. Send the metadata `authorization: Bearer KEY`."
-            raise RefusalError(grpc.StatusCode.UNAUTHENTICATED, message)
-        if tenant := self._tenants.get(_digest(key.strip())):
-            return tenant
-        message = "The API key is wrong. Set TOOLRAIL_API_KEY to the coordinator's key."
-        raise RefusalError(grpc.StatusCode.UNAUTHENTICATED, message)
-
-
-def _digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode()).digest()
+    async def _check_user(
+        self, tenant: str, metadata: Mapping[str, object], method: str, request: Any
+    ) -> None:
+        """Once is enough, since a session's user never changes."""
+        if (user := user_of(metadata)) and (session_id := narrow(request, method, user)):
+            await self._service.check_is_for(tenant, session_id, user)
 
 
 def _needs_the_stack(tenant: str, request: object) -> NoReturn:
@@ -142,15 +138,13 @@ def _needs_the_stack(tenant: str, request: object) -> NoReturn:
     raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, message)
 
 
-def _unlisted(tenant: str, request: object) -> NoReturn:
-    message = "No role may call that method. Add it to the table in toolrail/roles.py."
-    raise RefusalError(grpc.StatusCode.PERMISSION_DENIED, message)
-
-
 async def _abort(context: Context, error: Exception) -> None:
     match error:
         case RefusalError():
             code, message = error.code, str(error)
+        case RevokedError():
+            code = grpc.StatusCode.UNAUTHENTICATED
+            message = "The API key has just been revoked. Ask an administrator for another."
         case StoreError():
             code = grpc.StatusCode.UNAVAILABLE
             message = "The coordinator cannot reach Postgres. Check it, and try again."

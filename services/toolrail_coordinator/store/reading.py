@@ -67,11 +67,14 @@ _STARTS = text("""
 _ASKING = text("""
     SELECT CAST(id AS text), asked FROM sessions
     WHERE tenant = :tenant AND asked IS NOT NULL AND :agent IN ('', agent, root_agent)
+        AND :user IN ('', end_user)
     ORDER BY sessions.id""")
 _FAILED_CALLS = text("""
     SELECT CAST(session_id AS text), call FROM events
     WHERE tenant = :tenant AND error IS NOT NULL AND :error IN ('', error)
         AND (session_id, call) < (:before, :call)
+        AND (:user = '' OR session_id IN (
+            SELECT id FROM sessions WHERE tenant = :tenant AND end_user = :user AND end_user <> ''))
     ORDER BY events.session_id DESC, call DESC LIMIT :limit""")
 
 
@@ -101,16 +104,16 @@ class Reader:
             _STARTS, tenant=tenant, prefix=prefix, since=first_id_at(since), limit=limit
         )
 
-    async def asking(self, tenant: str, agent: str) -> dict[str, int]:
+    async def asking(self, tenant: str, agent: str, user: str) -> dict[str, int]:
         """Sessions with a pending call, oldest first, with a mark that each new one changes."""
-        rows = await self._database.execute(_ASKING, tenant=tenant, agent=agent)
+        rows = await self._database.execute(_ASKING, tenant=tenant, agent=agent, user=user)
         return {row[0]: row.asked for row in rows}
 
     async def failed_calls(
-        self, tenant: str, *, before: str, call: int, error: str, limit: int
+        self, tenant: str, *, before: str, call: int, limit: int, **filters: str
     ) -> list[tuple[str, int]]:
         rows = await self._database.execute(
-            _FAILED_CALLS, tenant=tenant, before=before, call=call, error=error, limit=limit
+            _FAILED_CALLS, tenant=tenant, before=before, call=call, limit=limit, **filters
         )
         return [(session_id, number) for session_id, number in rows]
 
