@@ -27,6 +27,7 @@ _BY_ID = (_RUN, _READ, _APPROVE)
 _CALLERS: Mapping[str, tuple[Role, ...]] = {
     # These use the model, or run tools.
     "StartRun": (_RUN,),
+    "StartTurn": (_RUN,),
     "ExecuteCalls": (_RUN,),
     "CancelRun": (_RUN,),
     "ForkSession": (_RUN,),
