@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
+from functools import cached_property
 
 from grpc import StatusCode
 
@@ -56,12 +57,17 @@ class TryingService(ForkingService):
         verdict.trial.CopyFrom(trial.report)
         return verdict
 
+    @cached_property
+    def _varying(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
     async def _varied(self, tenant: str, variation: api.Variation, agent: str) -> Catalog:
         check_labels(agent=agent)
         await self._parts.catalogs.refresh()  # a gate must see the deploy that it follows
         published = self._parts.catalogs.of(tenant)
         try:
-            catalog = await asyncio.to_thread(vary, published, variation, agent)
+            async with self._varying:  # so that trials which start together share one
+                catalog = await asyncio.to_thread(vary, published, variation, agent)
         except CatalogError as error:
             is_known = published.has_agent(agent) or any(
                 each.name == agent for each in variation.app.agents

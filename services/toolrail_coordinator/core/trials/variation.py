@@ -1,23 +1,20 @@
 """The catalog as it would be with another app, model, instructions or schemas."""
 
 from functools import lru_cache
-from threading import Lock
 
 from toolrail.v1.catalog_pb2 import App
 from toolrail.v1.what_if_pb2 import Variation
 from toolrail_coordinator.core.catalog import Catalog, CatalogError, check_app
 
 _NO_WORKER_HAS_IT = "varied"
-_varying = Lock()
 
 
 def vary(published: Catalog, variation: Variation, agent: str) -> Catalog:
-    """Raises `CatalogError` if the agent could not run in it. Any thread may ask."""
+    """Raises `CatalogError` if the agent could not run in it."""
     changes = Variation()
     changes.CopyFrom(variation)
     changes.ClearField("context")  # its secrets must not outlast the trial
-    with _varying:
-        return _vary(published, changes.SerializeToString(deterministic=True), agent)
+    return _vary(published, changes.SerializeToString(deterministic=True), agent)
 
 
 @lru_cache(maxsize=16)  # an evaluation tries the same on every session
