@@ -1,6 +1,7 @@
 """Connectors: MCP servers and OpenAPI files, which a worker turns into tools."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from toolrail.options import check_flags, check_name, check_positive
 from toolrail.tools import Options
 
 _LONGEST_PREFIX = 32
+_LAUNCHER = re.compile(r"npx|bunx|uvx|node|python[\d.]*")
 # The others would run the app's own code in the connector's process, or choose another process.
 _OPTIONS = (
     *("effect", "idempotent", "key", "approval", "approval_expires", "timeout", "retries"),
@@ -142,9 +144,9 @@ class MCP(Connector):
 
     @property
     def label(self) -> str:
-        if self.command:  # `npx`, `uvx` or `python` alone would not say which
-            words = [Path(each).name for each in self.command if not str(each).startswith("-")]
-            name = next((each for each in words if "mcp" in each or "server" in each), words[0])
+        if self.command:  # only a launcher's first argument is sure to be no credential
+            name, *rest = (Path(each).name for each in self.command if str(each)[:1] != "-")
+            name = rest[0] if rest and _LAUNCHER.fullmatch(name) else name
         else:
             name = urlsplit(self.url or "").netloc.rpartition("@")[2]
         return f"MCP server {self.prefix or name!r}"

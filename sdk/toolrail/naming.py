@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 
@@ -43,4 +44,7 @@ def hashed(key: str, name: str, longest: int = 64) -> str:
 
 
 def _plain(name: str) -> str:
-    return _UNFIT.sub("_", name).strip("_") if _UNFIT.search(name) else name
+    if not _UNFIT.search(name):
+        return name
+    unaccented = (e for e in unicodedata.normalize("NFKD", name) if not unicodedata.combining(e))
+    return _UNFIT.sub("_", "".join(unaccented)).strip("_")

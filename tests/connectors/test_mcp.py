@@ -91,6 +91,15 @@ def test_a_wrong_option_is_refused(options, said):
         MCP(**options)
 
 
+def test_a_servers_label_holds_no_credential():
+    servers = [
+        MCP(command=["npx", "-y", "@scope/server-a", "--key", "secret"]),
+        MCP(command=["/bin/b", "postgres://me:secret@server"]),
+        MCP(url="https://me:secret@c/secret?key=secret"),
+    ]
+    assert repr(servers) == "[<MCP server 'server-a'>, <MCP server 'b'>, <MCP server 'c'>]"
+
+
 def test_only_what_looks_like_a_secret_is_masked(monkeypatch):
     monkeypatch.setenv("DB", "postgres://me:pa55word!@db/shop")
     secrets = Secrets()

@@ -50,7 +50,8 @@ class Api(Mount):
         if document.root.get("webhooks"):
             self.note("has its webhooks left out")
         if not self.tools:
-            raise DefinitionError(f"The {connector.label} has no operation that can be a tool.")
+            why = "".join(f" It {each}." for each in list(self.notes)[:1])
+            raise DefinitionError(f"The {connector.label} has no operation to make a tool of.{why}")
 
     async def open(self) -> AsyncIterator[None]:
         """A write gets a new connection: on one that had just closed, it would end in doubt."""

@@ -39,7 +39,8 @@ def read(path: Path) -> Any:
     except OSError as error:
         raise DefinitionError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise DefinitionError(f"Cannot read {path}: {' '.join(str(error).split())}.") from None
+        cause = " ".join(str(error).split()).replace('in "<byte string>",', "at")
+        raise DefinitionError(f"Cannot read {path}: {cause}.") from None
 
 
 @dataclass

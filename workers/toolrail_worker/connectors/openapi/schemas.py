@@ -34,7 +34,10 @@ class Schemas:
 
     def inline(self, schema: Any) -> Schema:
         """Converted, with what it refers to in its own place, where a model reads it best."""
-        if isinstance(schema, dict) and schema.keys() <= {"$ref", "description"}:
+        match schema:
+            case {"allOf": [only], **rest} if rest.keys() <= {"title", "description"}:
+                schema = only | rest if isinstance(only, dict) else schema
+        if isinstance(schema, dict) and schema.keys() <= {"title", "$ref", "description"}:
             schema = self._document.node(schema, "schema")
         converted = self._convert({} if schema is None else schema)
         return converted if isinstance(converted, dict) else {"allOf": [converted]}
