@@ -136,7 +136,9 @@ async def test_a_file_that_one_call_gave_is_uploaded_whole_or_as_a_part(api, tmp
         "/f": {
             "get": {},
             "put": {"requestBody": {"content": {"image/*": {}}}},
-            "post": {"requestBody": {"content": {"multipart/form-data": {"schema": {"allOf": [parts]}}}}},
+            "post": {
+                "requestBody": {"content": {"multipart/form-data": {"schema": {"allOf": [parts]}}}}
+            },
         }
     }
     file = File(b"\x00\xff", "image/png", 'a"b.png')

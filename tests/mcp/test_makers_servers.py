@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.rig.fleet import open_fleet, until
+from tests.rig.fleet import environment, open_fleet, toolrail, until
 from tests.rig.model import call, script
 from tests.rig.observing import errors, results, run_step
 
@@ -136,3 +136,14 @@ async def test_the_commands_that_read_an_app_see_their_tools(served):
     assert (status, "everything.echo" in out) == (0, False)
     status, out, _ = await served.toolrail("call", APP, "everything.get-sum", '{"a": 1, "b": 2}')
     assert (status, "is 3" in out) == (0, True)
+
+
+async def test_eval_and_run_take_an_app_with_servers(served, client):
+    text = script([call("everything.echo", message="hi")])
+    run = await client.run("agent", text)
+    status, out, err = await served.toolrail("eval", run.session_id, "--app", APP)
+    assert (status, "1 passed" in out) == (0, True), err
+
+    env = environment(model_url=served.model.url, JOURNAL=served.folder / "journal")
+    status, out, err = await toolrail("run", APP, text, "--json", env=env, cwd=served.folder)
+    assert (status, json.loads(out)["output"]) == (0, '["Echo: hi"]'), err

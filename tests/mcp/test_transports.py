@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tests.rig.apis import call_once, load
 from tests.rig.fleet import free_port, listens, until
+from tests.rig.model import call as scripted
+from tests.rig.observing import results, run_step
 from toolrail import MCP, Agent, tool
 from toolrail.testing import AsyncLocalSession, LocalSession, call
 from toolrail_cli.stack.children import child
@@ -62,3 +64,33 @@ def test_a_users_own_test_reaches_the_server_or_a_stand_in():
     with LocalSession(agent, tools=[fail]) as session:
         run = session.run("Go.", [call("add", a=1, ctx=2), call("fail"), "Done."])
     assert [each.result for each in run.calls] == ['{"result":3}', "Not today."]
+
+
+async def test_a_worker_with_one_late_server_outlasts_redis_and_a_refused_list(own_fleet):
+    fleet, command = own_fleet, ["sh", "-c", 'test -e "$0" && exec "$@"']
+    command += [str(appear := fleet.folder / "appear"), *SERVER, "stdio", "modern"]
+    (app := fleet.folder / "lone.py").write_text(
+        "from toolrail import MCP, Agent\n"
+        f"server = MCP(command={command}, queue='far', include=['add', 'learn', 'read'])\n"
+        "lone = Agent(name='lone', tools=[server])"
+    )
+    await fleet.start()
+    worker, client = await fleet.worker(app, queues="far"), fleet.client()
+    appear.touch()
+
+    async def has_joined():
+        return any(each.tool.name == "add" for each in (await client.get_catalog()).tools)
+
+    await until(has_joined, 60)
+    await run_step(client, scripted("learn", name="read"), agent="lone")
+    await worker.says("belongs to the running app 'app'")
+    fleet.stop_redis()
+    fleet.start_redis()
+    run = await run_step(client, scripted("add", a=1, ctx=2), agent="lone")
+    assert results(run) == ['{"result":3}']
+    before = await fleet.sql("SELECT live_until FROM workers WHERE 'far' = ANY(queues)")
+
+    async def is_still_published():
+        return await fleet.sql("SELECT live_until FROM workers WHERE 'far' = ANY(queues)") != before
+
+    await until(is_still_published)
