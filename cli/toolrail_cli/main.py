@@ -16,6 +16,7 @@ from toolrail_cli.commands import (
     models,
     private,
     replay,
+    retention,
     services,
     sessions,
     stats,
@@ -56,7 +57,7 @@ _models.callback(invoke_without_command=True)(models.models)
 _models.command()(models.scale)
 app.add_typer(_models, name="models", no_args_is_help=False)
 
-_sessions = _group("Read, cancel, export and import sessions.")
+_sessions = _group("Read, cancel, export, import and delete sessions.")
 _sessions.command("list")(sessions.list_sessions)
 _sessions.command()(sessions.show)
 _sessions.command()(sessions.watch)
@@ -64,6 +65,8 @@ _sessions.command()(sessions.memory)
 _sessions.command()(sessions.cancel)
 _sessions.command()(archives.export)
 _sessions.command("import")(archives.import_)
+_sessions.command()(retention.delete)
+_sessions.command()(retention.purge)
 app.add_typer(_sessions, name="sessions")
 
 _calls = _group("Find failed calls, read results, give feedback, and settle what needs a person.")

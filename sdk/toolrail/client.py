@@ -13,6 +13,7 @@ from toolrail.connection import Connection
 from toolrail.errors import RequestError
 from toolrail.files import File
 from toolrail.requesting import check_text, fork_request, import_requests, start_request
+from toolrail.retention import purge_request
 from toolrail.stats import feedback_request, stats_request
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import key_pb2 as keys
@@ -25,6 +26,7 @@ from toolrail.v1.catalog_view_pb2 import (
 )
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, ApprovalDecided, CallResolved, Event
 from toolrail.v1.file_pb2 import DownloadFileRequest
+from toolrail.v1.retention_pb2 import Deleted, DeleteSessionRequest, EraseUserRequest
 from toolrail.v1.stats_pb2 import GetStatsResponse
 from toolrail.v1.what_if_pb2 import (
     ReplayWhatIfRequest,
@@ -479,6 +481,25 @@ class AsyncClient:
         """The id, tenant and roles of this client's key."""
         response = await self._connection.call("GetOwnKey", keys.GetOwnKeyRequest())
         return cast(keys.Key, response.key)
+
+    async def delete_session(self, session_id: str, *, dry_run: bool = False) -> Deleted:
+        """Cancel a session, and delete it for good with its sub-agents'. Its forks stay."""
+        check_text(session_id=session_id)
+        request = DeleteSessionRequest(session_id=session_id, dry_run=dry_run)
+        return cast(Deleted, (await self._connection.call("DeleteSession", request)).deleted)
+
+    async def erase_user(self, user: str, *, dry_run: bool = False) -> Deleted:
+        """`delete_session`, for every session that was started with this `user`."""
+        check_text(user=user)
+        request = EraseUserRequest(user=user, dry_run=dry_run)
+        return cast(Deleted, (await self._connection.call("EraseUser", request)).deleted)
+
+    async def purge_sessions(
+        self, *, older_than: timedelta | datetime, dry_run: bool = False
+    ) -> Deleted:
+        """Delete the sessions whose last event is that old, unless they are running or waiting."""
+        request = purge_request(older_than, dry_run)
+        return cast(Deleted, (await self._connection.call("PurgeSessions", request)).deleted)
 
     async def _start(
         self, agent: str, input: str, **options: Unpack[StartOptions]

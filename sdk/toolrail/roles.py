@@ -69,6 +69,10 @@ _CALLERS: Mapping[str, tuple[Role, ...]] = {
     "ListKeys": (),
     "RevokeKey": (),
     "GetOwnKey": (*_BY_ID, _WORKER),
+    # These cannot be undone.
+    "DeleteSession": (),
+    "EraseUser": (),
+    "PurgeSessions": (),
 }
 
 

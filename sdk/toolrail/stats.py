@@ -15,14 +15,14 @@ def stats_request(
     check_text(agent=agent, tool=tool)
     request = GetStatsRequest(agent=agent, tool=tool)
     if until is not None:
-        request.end_time.FromDatetime(_moment("until", until))
+        request.end_time.FromDatetime(checked_moment("until", until))
     if isinstance(since, timedelta):
         try:
             since = (until or datetime.now(UTC)) - since
         except OverflowError:
             raise RequestError("INVALID_ARGUMENT", "`since` is too long a time.") from None
     if since is not None:
-        request.start_time.FromDatetime(_moment("since", since))
+        request.start_time.FromDatetime(checked_moment("since", since))
     return request
 
 
@@ -41,7 +41,7 @@ def feedback_request(
     return RecordFeedbackRequest(session_id=session_id, feedback=feedback)
 
 
-def _moment(name: str, value: object) -> datetime:
+def checked_moment(name: str, value: object) -> datetime:
     if not isinstance(value, datetime) or value.utcoffset() is None:
         message = f"`{name}` must be a datetime with a time zone, such as datetime.now(UTC)."
         raise RequestError("INVALID_ARGUMENT", message)

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import NoReturn
 
@@ -21,6 +22,7 @@ from toolrail_coordinator.model.models import Models
 from toolrail_coordinator.owner import TICK_SECONDS, Owner
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.relay import Relay
+from toolrail_coordinator.retention import Retention
 from toolrail_coordinator.sealing import Sealer
 from toolrail_coordinator.settings import Settings
 from toolrail_coordinator.signals import Signals
@@ -116,6 +118,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
         admission = Admission(settings.max_runs, settings.admission_seconds)
         owner = Owner(me, parts, leases, Leases(upkeep, me), mailbox, admission)
         relay = Relay(me, database, mailbox, signals, owner)
+        retention, days = Retention(database, owner.post), settings.retention_days
 
         def receive(mail: bytes) -> None:
             report = Report.FromString(mail)
@@ -137,6 +140,8 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             relay.run(),
             owner.run(),
             _keep_fresh(parts),
+            retention.finish_for_ever(),
+            *([retention.purge_for_ever(timedelta(days))] if days else []),
         ):
             try:
                 yield Coordinator(TurningService(parts, owner, leases), owner, catalogs, keyring)

@@ -21,7 +21,8 @@ from toolrail_coordinator.store.database import Database, StoreError
 POLL_SECONDS = 0.05
 
 _ROWS = text("""
-    SELECT CAST(id AS text), owner, head, inbox_read, status FROM sessions WHERE id = ANY(:ids)""")
+    SELECT CAST(id AS text), owner, head, inbox_read, status
+    FROM unnest(CAST(:ids AS uuid[])) AS watched (id) LEFT JOIN sessions USING (id)""")
 
 
 class Relay:

@@ -74,3 +74,4 @@ class Settings:
     max_runs: int = 4096
     admission_seconds: float = 5
     worker_wait_seconds: float = 60
+    retention_days: float | None = None

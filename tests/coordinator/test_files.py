@@ -84,7 +84,8 @@ async def test_files_pass_down_and_up_by_being_named_and_survive_fork_export_and
     exported = await client.export_session(run.session_id)
     assert exported.count(b'"base64"') == 4
     hashes = [each.info.sha256 for each in (down, kept, up, private)]
-    await fleet.sql("DELETE FROM files WHERE sha256 = ANY($1)", hashes)
+    for table in ("file_uses", "files"):
+        await fleet.sql(f"DELETE FROM {table} WHERE sha256 = ANY($1)", hashes)
     copy = exported
     for session_id in (run.session_id, child.session_id):
         copy = copy.replace(session_id.encode(), b"0" * 8 + session_id[8:].encode())

@@ -55,7 +55,10 @@ class Transfers:
     async def _stage(self, held: Held) -> bytes:
         assert held.outcome
         for sha256, data in list(held.contents.items()):
-            parts = [StoreFileRequest(chunk=each, sha256=sha256) for each in [b"", *chunks(data)]]
+            parts = [
+                StoreFileRequest(chunk=each, sha256=sha256, session_id=held.attempt.session_id)
+                for each in [b"", *chunks(data)]
+            ]
             await self._connection.call("StoreFile", parts)
             del held.contents[sha256]
         if held.outcome.ByteSize() <= LARGE_BYTES:

@@ -31,6 +31,16 @@ def coordinator(
     worker_wait_seconds: Annotated[
         float, setting("worker-wait-seconds", "How long a call may wait to start.", min=0.5)
     ] = 60,
+    retention_days: Annotated[
+        float | None,
+        setting(
+            "retention-days",
+            "Keep purging the sessions whose last event is older than this.",
+            min=0.00001,
+            max=100_000,
+            show_default="never",
+        ),
+    ] = None,
     drain_seconds: options.DrainSeconds = 30,
 ) -> None:
     """Serve the API and run agents. Its key is TOOLRAIL_API_KEY."""
@@ -59,6 +69,7 @@ def coordinator(
         max_runs=max_runs,
         admission_seconds=admission_seconds,
         worker_wait_seconds=worker_wait_seconds,
+        retention_days=retention_days,
     )
     run_service(coordinate(settings, host, port, drain_seconds))
 

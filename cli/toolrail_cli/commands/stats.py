@@ -9,7 +9,7 @@ import typer
 from toolrail_cli.commands import options
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_WHEN = "a time ago (90m, 24h, 7d) or a date (2027-01-31, 2027-01-31T09:00; UTC unless it says)"
+WHEN = "a time ago (90m, 24h, 7d) or a date (2027-01-31, 2027-01-31T09:00; UTC unless it says)"
 
 
 def moment(text: str) -> datetime:
@@ -19,14 +19,14 @@ def moment(text: str) -> datetime:
         given = datetime.fromisoformat(text)
         return given.astimezone(UTC) if given.tzinfo else given.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
-        raise typer.BadParameter(f"{text[:40]!a} is not {_WHEN}.") from None
+        raise typer.BadParameter(f"{text[:40]!a} is not {WHEN}.") from None
 
 
 def stats(
     since: Annotated[
         datetime | None,
         typer.Option(
-            parser=moment, metavar="WHEN", help=f"The start: {_WHEN}.", show_default="a day"
+            parser=moment, metavar="WHEN", help=f"The start: {WHEN}.", show_default="a day"
         ),
     ] = None,
     until: Annotated[

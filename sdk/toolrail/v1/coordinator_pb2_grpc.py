@@ -8,6 +8,7 @@ from toolrail.v1 import catalog_view_pb2 as toolrail_dot_v1_dot_catalog__view__p
 from toolrail.v1 import coordinator_pb2 as toolrail_dot_v1_dot_coordinator__pb2
 from toolrail.v1 import file_pb2 as toolrail_dot_v1_dot_file__pb2
 from toolrail.v1 import key_pb2 as toolrail_dot_v1_dot_key__pb2
+from toolrail.v1 import retention_pb2 as toolrail_dot_v1_dot_retention__pb2
 from toolrail.v1 import stats_pb2 as toolrail_dot_v1_dot_stats__pb2
 from toolrail.v1 import turn_pb2 as toolrail_dot_v1_dot_turn__pb2
 from toolrail.v1 import what_if_pb2 as toolrail_dot_v1_dot_what__if__pb2
@@ -146,6 +147,21 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/ImportSessions',
                 request_serializer=toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsResponse.FromString,
+                _registered_method=True)
+        self.DeleteSession = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/DeleteSession',
+                request_serializer=toolrail_dot_v1_dot_retention__pb2.DeleteSessionRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_retention__pb2.DeleteSessionResponse.FromString,
+                _registered_method=True)
+        self.EraseUser = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/EraseUser',
+                request_serializer=toolrail_dot_v1_dot_retention__pb2.EraseUserRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_retention__pb2.EraseUserResponse.FromString,
+                _registered_method=True)
+        self.PurgeSessions = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/PurgeSessions',
+                request_serializer=toolrail_dot_v1_dot_retention__pb2.PurgeSessionsRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_retention__pb2.PurgeSessionsResponse.FromString,
                 _registered_method=True)
         self.ListFailedCalls = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/ListFailedCalls',
@@ -385,6 +401,27 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteSession(self, request, context):
+        """Cancels a session and deletes it for good, with its sub-agents' sessions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseUser(self, request, context):
+        """Does that to all of an end user's sessions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PurgeSessions(self, request, context):
+        """Deletes old sessions for good, but none that is running or waiting.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListFailedCalls(self, request, context):
         """Lists the calls that failed, newest session first.
         """
@@ -611,6 +648,21 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.ImportSessions,
                     request_deserializer=toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsResponse.SerializeToString,
+            ),
+            'DeleteSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSession,
+                    request_deserializer=toolrail_dot_v1_dot_retention__pb2.DeleteSessionRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_retention__pb2.DeleteSessionResponse.SerializeToString,
+            ),
+            'EraseUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseUser,
+                    request_deserializer=toolrail_dot_v1_dot_retention__pb2.EraseUserRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_retention__pb2.EraseUserResponse.SerializeToString,
+            ),
+            'PurgeSessions': grpc.unary_unary_rpc_method_handler(
+                    servicer.PurgeSessions,
+                    request_deserializer=toolrail_dot_v1_dot_retention__pb2.PurgeSessionsRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_retention__pb2.PurgeSessionsResponse.SerializeToString,
             ),
             'ListFailedCalls': grpc.unary_unary_rpc_method_handler(
                     servicer.ListFailedCalls,
@@ -1266,6 +1318,87 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/ImportSessions',
             toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsRequest.SerializeToString,
             toolrail_dot_v1_dot_coordinator__pb2.ImportSessionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/DeleteSession',
+            toolrail_dot_v1_dot_retention__pb2.DeleteSessionRequest.SerializeToString,
+            toolrail_dot_v1_dot_retention__pb2.DeleteSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/EraseUser',
+            toolrail_dot_v1_dot_retention__pb2.EraseUserRequest.SerializeToString,
+            toolrail_dot_v1_dot_retention__pb2.EraseUserResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PurgeSessions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/PurgeSessions',
+            toolrail_dot_v1_dot_retention__pb2.PurgeSessionsRequest.SerializeToString,
+            toolrail_dot_v1_dot_retention__pb2.PurgeSessionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

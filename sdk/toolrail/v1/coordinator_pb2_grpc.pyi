@@ -18,6 +18,7 @@ import toolrail.v1.catalog_view_pb2
 import toolrail.v1.coordinator_pb2
 import toolrail.v1.file_pb2
 import toolrail.v1.key_pb2
+import toolrail.v1.retention_pb2
 import toolrail.v1.stats_pb2
 import toolrail.v1.turn_pb2
 import toolrail.v1.what_if_pb2
@@ -159,6 +160,24 @@ class CoordinatorServiceStub:
         toolrail.v1.coordinator_pb2.ImportSessionsResponse,
     ]
     """Stores all the sessions in a file, or none. None of them runs."""
+
+    DeleteSession: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.retention_pb2.DeleteSessionRequest,
+        toolrail.v1.retention_pb2.DeleteSessionResponse,
+    ]
+    """Cancels a session and deletes it for good, with its sub-agents' sessions."""
+
+    EraseUser: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.retention_pb2.EraseUserRequest,
+        toolrail.v1.retention_pb2.EraseUserResponse,
+    ]
+    """Does that to all of an end user's sessions."""
+
+    PurgeSessions: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.retention_pb2.PurgeSessionsRequest,
+        toolrail.v1.retention_pb2.PurgeSessionsResponse,
+    ]
+    """Deletes old sessions for good, but none that is running or waiting."""
 
     ListFailedCalls: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.ListFailedCallsRequest,
@@ -390,6 +409,24 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.ImportSessionsResponse,
     ]
     """Stores all the sessions in a file, or none. None of them runs."""
+
+    DeleteSession: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.retention_pb2.DeleteSessionRequest,
+        toolrail.v1.retention_pb2.DeleteSessionResponse,
+    ]
+    """Cancels a session and deletes it for good, with its sub-agents' sessions."""
+
+    EraseUser: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.retention_pb2.EraseUserRequest,
+        toolrail.v1.retention_pb2.EraseUserResponse,
+    ]
+    """Does that to all of an end user's sessions."""
+
+    PurgeSessions: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.retention_pb2.PurgeSessionsRequest,
+        toolrail.v1.retention_pb2.PurgeSessionsResponse,
+    ]
+    """Deletes old sessions for good, but none that is running or waiting."""
 
     ListFailedCalls: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.ListFailedCallsRequest,
@@ -663,6 +700,30 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.ImportSessionsResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.ImportSessionsResponse]]:
         """Stores all the sessions in a file, or none. None of them runs."""
+
+    @abc.abstractmethod
+    def DeleteSession(
+        self,
+        request: toolrail.v1.retention_pb2.DeleteSessionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.retention_pb2.DeleteSessionResponse, collections.abc.Awaitable[toolrail.v1.retention_pb2.DeleteSessionResponse]]:
+        """Cancels a session and deletes it for good, with its sub-agents' sessions."""
+
+    @abc.abstractmethod
+    def EraseUser(
+        self,
+        request: toolrail.v1.retention_pb2.EraseUserRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.retention_pb2.EraseUserResponse, collections.abc.Awaitable[toolrail.v1.retention_pb2.EraseUserResponse]]:
+        """Does that to all of an end user's sessions."""
+
+    @abc.abstractmethod
+    def PurgeSessions(
+        self,
+        request: toolrail.v1.retention_pb2.PurgeSessionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.retention_pb2.PurgeSessionsResponse, collections.abc.Awaitable[toolrail.v1.retention_pb2.PurgeSessionsResponse]]:
+        """Deletes old sessions for good, but none that is running or waiting."""
 
     @abc.abstractmethod
     def ListFailedCalls(

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16toolrail/v1/file.proto\x12\x0btoolrail.v1\"V\n\x08\x46ileInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nmedia_type\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\r\x12\x0e\n\x06sha256\x18\x05 \x01(\t\":\n\x13\x44ownloadFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07\x66ile_id\x18\x02 \x01(\t\"J\n\x14\x44ownloadFileResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12#\n\x04\x66ile\x18\x02 \x01(\x0b\x32\x15.toolrail.v1.FileInfo\"\"\n\x10\x46\x65tchFileRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\"\"\n\x11\x46\x65tchFileResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"1\n\x10StoreFileRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"\x13\n\x11StoreFileResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16toolrail/v1/file.proto\x12\x0btoolrail.v1\"V\n\x08\x46ileInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nmedia_type\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\r\x12\x0e\n\x06sha256\x18\x05 \x01(\t\":\n\x13\x44ownloadFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07\x66ile_id\x18\x02 \x01(\t\"J\n\x14\x44ownloadFileResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12#\n\x04\x66ile\x18\x02 \x01(\x0b\x32\x15.toolrail.v1.FileInfo\"\"\n\x10\x46\x65tchFileRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\"\"\n\x11\x46\x65tchFileResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"E\n\x10StoreFileRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\"\x13\n\x11StoreFileResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,7 +42,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FETCHFILERESPONSE']._serialized_start=299
   _globals['_FETCHFILERESPONSE']._serialized_end=333
   _globals['_STOREFILEREQUEST']._serialized_start=335
-  _globals['_STOREFILEREQUEST']._serialized_end=384
-  _globals['_STOREFILERESPONSE']._serialized_start=386
-  _globals['_STOREFILERESPONSE']._serialized_end=405
+  _globals['_STOREFILEREQUEST']._serialized_end=404
+  _globals['_STOREFILERESPONSE']._serialized_start=406
+  _globals['_STOREFILERESPONSE']._serialized_end=425
 # @@protoc_insertion_point(module_scope)

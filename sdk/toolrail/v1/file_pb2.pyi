@@ -135,17 +135,21 @@ class StoreFileRequest(google.protobuf.message.Message):
 
     CHUNK_FIELD_NUMBER: builtins.int
     SHA256_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
     chunk: builtins.bytes
     """Its next bytes."""
     sha256: builtins.str
     """The SHA-256 of them all, in hexadecimal."""
+    session_id: builtins.str
+    """The attempt's session. The file lasts as long as any session that uses it."""
     def __init__(
         self,
         *,
         chunk: builtins.bytes | None = ...,
         sha256: builtins.str | None = ...,
+        session_id: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "sha256", b"sha256"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "session_id", b"session_id", "sha256", b"sha256"]) -> None: ...
 
 global___StoreFileRequest = StoreFileRequest
 

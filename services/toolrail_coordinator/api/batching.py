@@ -17,6 +17,7 @@ from toolrail.views import RunStatus
 from toolrail_coordinator.api.refusals import (
     RefusalError,
     check_labels,
+    check_not_doomed,
     check_not_frozen,
     check_user,
     checked_session_id,
@@ -183,6 +184,7 @@ def _check_is_given(scope: batches.Scope) -> None:
 def _check_takes_batch(row: Row, request: api.ExecuteCallsRequest) -> None:
     check_user(row, request.user)
     check_not_frozen(row)
+    check_not_doomed(row)
     if row.agent != forms.BATCH_AGENT or row.parent:
         raise invalid(f"The session is agent {row.agent!r}'s. Batches need a session of their own.")
     if row.status == RunStatus.WAITING and request.until != batches.UNTIL_ENDED:

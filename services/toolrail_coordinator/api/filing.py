@@ -9,7 +9,12 @@ from grpc import StatusCode
 from toolrail.files import MAX_FILE_BYTES
 from toolrail.v1 import file_pb2 as api
 from toolrail_coordinator.api.cataloguing import CataloguingService
-from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
+from toolrail_coordinator.api.refusals import (
+    RefusalError,
+    check_labels,
+    checked_session_id,
+    invalid,
+)
 from toolrail_coordinator.store.database import Database
 from toolrail_coordinator.store.files import Files, NotStoredError
 
@@ -42,16 +47,18 @@ class FilingService(CataloguingService):
     async def store_file(
         self, tenant: str, parts: AsyncIterator[api.StoreFileRequest]
     ) -> api.StoreFileResponse:
-        sha256, chunks, size = "", [], 0
+        sha256, session_id, chunks, size = "", "", [], 0
         async for part in parts:
-            sha256, size = part.sha256, size + len(part.chunk)
+            sha256, session_id, size = part.sha256, part.session_id, size + len(part.chunk)
             if size > MAX_FILE_BYTES:
                 raise invalid(f"The file is larger than {MAX_FILE_BYTES // 2**20} MiB.")
             chunks.append(part.chunk)
         data = b"".join(chunks)
         if (await asyncio.to_thread(hashlib.sha256, data)).hexdigest() != sha256:
             raise invalid("`sha256` is not that of the bytes. Send the whole file again.")
-        await self._files.put(tenant, sha256, data)
+        await self._files.put(
+            tenant, sha256, data, checked_session_id(session_id) if session_id else None
+        )
         return api.StoreFileResponse()
 
     async def _chunks(self, tenant: str, sha256: str) -> AsyncIterator[bytes]:

@@ -11,6 +11,7 @@ from toolrail_coordinator.api.refusals import (
     RefusalError,
     check_has_model,
     check_labels,
+    check_not_doomed,
     invalid,
     reused_request_id,
 )
@@ -29,6 +30,7 @@ class ForkingService(StartingService):
     ) -> api.ForkSessionResponse:
         check_labels(request_id=request.request_id)
         row = await self._row(tenant, request.session_id)
+        check_not_doomed(row)
         check_has_model(row, "It cannot go on by itself, so send the calls in a new batch.")
         if row.parent:
             message = f"The session is a sub-agent's. Fork its parent, {row.parent}."

@@ -10,7 +10,7 @@ from grpc import StatusCode
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import stats_pb2 as api
 from toolrail_coordinator.api.access import request_key
-from toolrail_coordinator.api.archiving import ArchivingService
+from toolrail_coordinator.api.deleting import DeletingService
 from toolrail_coordinator.api.reading import find_call
 from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
 from toolrail_coordinator.core.commands import is_news
@@ -24,7 +24,7 @@ DEFAULT_WINDOW = timedelta(days=1)
 MAX_NOTE_CHARACTERS = 10_000
 
 
-class MeasuringService(ArchivingService):
+class MeasuringService(DeletingService):
     async def get_stats(self, tenant: str, request: api.GetStatsRequest) -> api.GetStatsResponse:
         check_labels(agent=request.agent, tool=request.tool)
         start, end = _window(request)

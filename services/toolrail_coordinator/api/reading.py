@@ -25,7 +25,7 @@ from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import DamagedLogError, Session, fold
 from toolrail_coordinator.core.views import call_view, run_view
 from toolrail_coordinator.store.database import Database, Row
-from toolrail_coordinator.store.reading import LAST_ID, Reader
+from toolrail_coordinator.store.reading import LAST_ID, DeletedError, Reader
 
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
@@ -131,9 +131,11 @@ class ReadingService:
         response = api.ListFailedCallsResponse()
         session = None
         for session_id, number in found[:size]:
-            if session is None or session.id != session_id:
-                session = await self._load(tenant, session_id)
-            response.calls.append(call_view(session, session.calls[number - 1]))
+            with suppress(DeletedError):
+                if session is None or session.id != session_id:
+                    row = await self._reader.still_there(tenant, session_id)
+                    session = await self._reader.load(tenant, row.id, row.head)
+                response.calls.append(call_view(session, session.calls[number - 1]))
         if len(found) > size:
             response.next_page_token = "{}/{}".format(*found[size - 1])
         return response
@@ -169,9 +171,10 @@ class ReadingService:
     async def _pending(
         self, tenant: str, session_id: str, sent: set[int]
     ) -> api.WatchApprovalsResponse:
-        row = await self._row(tenant, session_id)
-        response = api.WatchApprovalsResponse(session=summary_of(row))
+        response = api.WatchApprovalsResponse()
         with suppress(DamagedLogError):  # it must not hide the other sessions' calls
+            row = await self._reader.still_there(tenant, session_id)
+            response.session.CopyFrom(summary_of(row))
             session = await self._reader.load(tenant, row.id, row.head)
             for call in sorted(session.run.pending, key=lambda call: call.number):
                 if call.number not in sent:

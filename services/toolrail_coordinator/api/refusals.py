@@ -45,6 +45,11 @@ def check_not_frozen(row: Row) -> None:
         raise RefusalError(StatusCode.FAILED_PRECONDITION, message)
 
 
+def check_not_doomed(row: Row) -> None:
+    if row.is_doomed:
+        raise RefusalError(StatusCode.NOT_FOUND, "The session is being deleted. Start a new one.")
+
+
 def check_user(row: Row, user: str) -> None:
     if user not in ("", row.end_user):
         message = "The session belongs to another user. Start a new one."

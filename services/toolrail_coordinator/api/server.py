@@ -27,6 +27,7 @@ from toolrail_coordinator.api.tracing import serving
 from toolrail_coordinator.core.state import DamagedLogError
 from toolrail_coordinator.store.database import StoreError
 from toolrail_coordinator.store.keys import Keyring, RevokedError
+from toolrail_coordinator.store.reading import DeletedError
 
 MAX_REQUEST_BYTES = 16 * 2**20
 SERVICE = api.DESCRIPTOR.services_by_name["CoordinatorService"]
@@ -149,6 +150,8 @@ async def _abort(context: Context, error: Exception) -> None:
             code = grpc.StatusCode.UNAVAILABLE
             message = "The coordinator cannot reach Postgres. Check it, and try again."
             logger.debug("A request failed: %s", error)
+        case DeletedError():
+            code, message = grpc.StatusCode.NOT_FOUND, str(error)
         case DamagedLogError():
             code, message = grpc.StatusCode.DATA_LOSS, f"The session's log is damaged. {error}"
         case _:

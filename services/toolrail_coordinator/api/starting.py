@@ -16,6 +16,7 @@ from toolrail_coordinator.api.refusals import (
     RefusalError,
     check_has_model,
     check_labels,
+    check_not_doomed,
     check_not_frozen,
     check_user,
     checked_session_id,
@@ -139,6 +140,7 @@ class StartingService(WatchingService):
             check_user(row, request.user)
             check_has_model(row, "Start a new session for input.")
             check_not_frozen(row)
+            check_not_doomed(row)
             if row.parent:
                 message = f"The session is a sub-agent's. Send input to its parent, {row.parent}."
                 raise RefusalError(StatusCode.FAILED_PRECONDITION, message)

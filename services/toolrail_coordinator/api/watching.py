@@ -20,7 +20,9 @@ from toolrail_coordinator.driver import Driver
 from toolrail_coordinator.owner import Owner
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.signals import Draft
+from toolrail_coordinator.store.database import Row
 from toolrail_coordinator.store.log import LeaseLostError, Log
+from toolrail_coordinator.store.reading import DeletedError
 
 _ATTEMPT_ENDS = frozenset(
     {"call_ended", "attempt_failed", "check_passed", "call_given_up", "hook_ended"}
@@ -79,7 +81,8 @@ class WatchingService(MeasuringService):
         self, tenant: str, request: api.WatchSessionRequest
     ) -> AsyncIterator[api.WatchSessionResponse]:
         session_id, cursor = checked_session_id(request.session_id), _Cursor(request.after)
-        with self._signals.listen(session_id, drafts=True) as changed:
+        find = self._row
+        with self._signals.listen(session_id, drafts=True) as changed, suppress(DeletedError):
             while True:
                 changed.clear()
                 driver = self._driver(tenant, session_id)
@@ -89,7 +92,10 @@ class WatchingService(MeasuringService):
                     batch = cursor.advance((log.recent[at] for at in places), driver.steps.draft)
                     batch += cursor.progress(log.committed, driver.progress())
                 else:
-                    batch, is_over = await self._read(tenant, session_id, cursor)
+                    batch, is_over = await self._read(
+                        tenant, await find(tenant, session_id), cursor
+                    )
+                find = self._reader.still_there  # so its deletion ends the stream, with no error
                 if batch:
                     yield api.WatchSessionResponse(events=batch)
                 if is_over and not request.follow:
@@ -127,6 +133,9 @@ class WatchingService(MeasuringService):
                             return response
                 await changed.wait()
 
+    async def _post(self, tenant: str, session_id: str, command: pb.Event) -> None:
+        await self._owner.post(tenant, session_id, command)
+
     async def _until_read(self, tenant: str, session_id: str, place: int) -> None:
         """Wait until the session's owner has committed what came of a command in its inbox."""
         with self._signals.listen(session_id) as changed:
@@ -134,12 +143,9 @@ class WatchingService(MeasuringService):
                 await changed.wait()
                 changed.clear()
 
-    async def _read(
-        self, tenant: str, session_id: str, cursor: _Cursor
-    ) -> tuple[list[pb.Event], bool]:
-        row = await self._row(tenant, session_id)
+    async def _read(self, tenant: str, row: Row, cursor: _Cursor) -> tuple[list[pb.Event], bool]:
         events = await self._events(tenant, row, cursor.after)
-        audience = self._signals.audiences[session_id]
+        audience = self._signals.audiences[row.id]
         batch = cursor.advance(events, audience.relayed)
         batch += cursor.progress(audience.standing.head, audience.standing.calls)
         is_at_rest = row.status != RunStatus.RUNNING or row.is_frozen

@@ -35,6 +35,10 @@ _INSERT = text(f"""
     ), {storing("session")}, request AS (
         INSERT INTO start_requests (tenant, id, digest, session_id, run_id)
         SELECT :tenant, :request_id, :digest, id, run FROM new WHERE place = 1
+    ), used AS (
+        INSERT INTO file_uses
+        SELECT session_id, :tenant, sha256
+        FROM unnest(CAST(:keepers AS uuid[]), CAST(:hashes AS text[])) AS used (session_id, sha256)
     )
     INSERT INTO events (tenant, session_id, number, kind, call, error, body)
     SELECT :tenant, id, number, kind, call, error, body
@@ -87,6 +91,7 @@ async def insert(database: Database, batch: Batch, owner: str | None = None) -> 
     """All of it, or nothing if an id or the request is known. With no owner, none will ever run."""
     events = [(at, *event_row(e)) for at, copy in enumerate(batch.copies, 1) for e in copy.events]
     made = [] if owner else [each for copy in batch.copies for each in tallies(copy.session)]
+    uses = {(c.session.id, file.sha256) for c in batch.copies for file in c.session.files.values()}
     try:
         await database.execute(
             _INSERT,
@@ -98,6 +103,7 @@ async def insert(database: Database, batch: Batch, owner: str | None = None) -> 
             tallies=as_parameter(made),
             **columns(_SESSION_ARRAYS, [copy.row() for copy in batch.copies]),
             **columns(EVENT_ARRAYS, events),
+            **columns(("keepers", "hashes"), list(uses)),
         )
     except StoreError as error:
         if error.sqlstate == UNIQUE_VIOLATION:

@@ -42,7 +42,7 @@ _CONTINUE_SESSION = text(
         SET run_id = :run_id, status = 'running', head = head + 1, context = :context,
             owner = :me, fence = fence + 1, claimed_at = now(), updated_at = now()
         WHERE id = :id AND tenant = :tenant AND agent = :agent AND :user IN ('', end_user)
-            AND status NOT IN ('running', 'waiting') AND parent IS NULL"""
+            AND status NOT IN ('running', 'waiting') AND parent IS NULL AND NOT is_doomed"""
     )
 )
 # Posting and releasing both update the session's row, so one of them always sees the other.
@@ -54,15 +54,15 @@ _POST = """
             fence = fence + CAST(owner IS NULL AS integer),
             claimed_at = CASE WHEN owner IS NULL THEN now() ELSE claimed_at END,
             context = coalesce(:context, context)
-        WHERE id = :id AND tenant = :tenant AND NOT is_frozen
+        WHERE id = :id AND tenant = :tenant AND NOT is_frozen{unless}
         RETURNING id, owner, fence, inbox_posted
     ), letter AS (
         INSERT INTO inbox (tenant, session_id, number, body, context)
         SELECT :tenant, id, inbox_posted, :body, :context FROM session
     ){more}
     SELECT owner, fence, inbox_posted FROM session"""
-_POST_COMMAND = text(_POST.format(more=""))
-_POST_INPUT = text(_POST.format(more=f", {_REQUEST}"))
+_POST_COMMAND = text(_POST.format(unless="", more=""))
+_POST_INPUT = text(_POST.format(unless=" AND NOT is_doomed", more=f", {_REQUEST}"))
 _RESERVE = text("""
     WITH new AS (
         INSERT INTO start_requests (tenant, id, digest, session_id, run_id)

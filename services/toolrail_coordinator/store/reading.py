@@ -21,7 +21,7 @@ _INLINE_EVENTS = 500
 _COLUMNS = """
     CAST(id AS text) AS id, agent, end_user, CAST(run_id AS text) AS run_id, status, head,
     owner, fence, inbox_posted, inbox_read, context, created_at, updated_at,
-    CAST(parent AS text) AS parent, is_frozen"""
+    CAST(parent AS text) AS parent, is_frozen, is_doomed"""
 _SESSION = text(f"SELECT {_COLUMNS} FROM sessions WHERE id = :id AND tenant = :tenant")
 _SESSIONS = text(f"""
     SELECT {_COLUMNS} FROM sessions
@@ -52,7 +52,8 @@ _EXCERPT = text("""
         (SELECT max(number) FROM marks WHERE kind = 'run_started' AND number <= first) AS run_start
     FROM ends""")
 _EARLIER_START = text("""
-    SELECT digest, CAST(session_id AS text) AS session_id, CAST(run_id AS text) AS run_id
+    SELECT digest, CAST(session_id AS text) AS session_id, CAST(run_id AS text) AS run_id,
+        deleted_at
     FROM start_requests WHERE tenant = :tenant AND id = :request_id""")
 # The prefix is letters and digits, which sort alike in every collation. Ids begin with their time.
 _STARTS = text("""
@@ -60,7 +61,7 @@ _STARTS = text("""
         SELECT DISTINCT session_id, run_id FROM (
             SELECT session_id, run_id FROM start_requests
             WHERE tenant = :tenant AND id > :prefix AND id < :prefix || 'z'
-                AND greatest(session_id, run_id) >= :since
+                AND greatest(session_id, run_id) >= :since AND deleted_at IS NULL
             LIMIT 1000
         ) some_starts
     ) runs ORDER BY greatest(runs.session_id, runs.run_id) DESC LIMIT :limit""")
@@ -78,6 +79,10 @@ _FAILED_CALLS = text("""
     ORDER BY events.session_id DESC, call DESC LIMIT :limit""")
 
 
+class DeletedError(DamagedLogError):
+    """The session was there, and has been deleted. Whoever skips a damaged log skips this too."""
+
+
 class Reader:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -85,6 +90,12 @@ class Reader:
     async def session(self, tenant: str, session_id: str) -> Row | None:
         rows = await self._database.execute(_SESSION, tenant=tenant, id=session_id)
         return rows[0] if rows else None
+
+    async def still_there(self, tenant: str, session_id: str) -> Row:
+        """The row of a session that is known to have existed."""
+        if not (row := await self.session(tenant, session_id)):
+            raise DeletedError(f"Session {session_id} has been deleted.")
+        return row
 
     async def sessions(
         self, tenant: str, *, before: str, limit: int, **filters: str
@@ -96,6 +107,8 @@ class Reader:
 
     async def earlier_start(self, tenant: str, request_id: str) -> Row | None:
         rows = await self._database.execute(_EARLIER_START, tenant=tenant, request_id=request_id)
+        if rows and rows[0].deleted_at:
+            raise DeletedError("The session that this request id made has been deleted.")
         return rows[0] if rows else None
 
     async def starts(self, tenant: str, prefix: str, since: float, limit: int) -> Sequence[Row]:
@@ -163,9 +176,12 @@ class Reader:
     async def _page(
         self, tenant: str, session_id: str, after: int, size: int, most: int = _PAGE_EVENTS
     ) -> Sequence[Row]:
-        return await self._database.execute(
+        rows = await self._database.execute(
             _EVENTS, tenant=tenant, id=session_id, after=after, limit=most, bytes=size
         )
+        if not rows:
+            await self.still_there(tenant, session_id)
+        return rows
 
 
 def parse_events(rows: Iterable[Sequence[Any]]) -> Iterator[Event]:

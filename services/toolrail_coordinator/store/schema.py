@@ -9,7 +9,7 @@ from toolrail.errors import SetupError
 from toolrail_coordinator.store.database import Database, StoreError
 from toolrail_coordinator.store.stats import catch_up
 
-REVISION = "0008"
+REVISION = "0009"
 """The newest migration. It is named here so that starting does not have to load Alembic."""
 
 VERSION_TABLE = "toolrail_version"
