@@ -53,7 +53,7 @@ chaos: $(INSTALLED)
 bench: $(INSTALLED)
 	benchmarks/run.sh $(ARGS)
 	$(BIN)/python -m benchmarks.features
-	$(BIN)/python -m benchmarks.batches
+	$(BIN)/python -m benchmarks.adapters
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.reactions

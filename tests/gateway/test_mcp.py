@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import uuid
+from asyncio.subprocess import PIPE
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -49,6 +50,10 @@ def label():
     return uuid.uuid4().hex
 
 
+async def ignore(*_):
+    pass
+
+
 def text(result):
     return result.content[0].text
 
@@ -56,9 +61,10 @@ def text(result):
 async def test_tools_and_agents_are_listed_as_they_are(connect, client):
     async with connect() as mcp:
         tools = {each.name: each for each in (await mcp.list_tools()).tools}
-        assert list(
-            mcp.server_capabilities.model_dump(exclude_none=True, exclude_defaults=True)
-        ) in (["tools"], ["experimental", "tools"])
+        offered = mcp.server_capabilities.model_dump(exclude_none=True)
+    assert {name: value for name, value in offered.items() if value} == {
+        "tools": {"list_changed": False}
+    }
     hints = {
         name: (tools[name].annotations.read_only_hint, tools[name].annotations.idempotent_hint)
         for name in ("read", "write", "repeatable_write", "agent-brief")
@@ -122,9 +128,12 @@ async def test_progress_is_relayed(fleet, connect, label):
     assert reports[-1] == (1, 1, "row 4")
 
 
-async def test_a_clients_cancel_stops_the_call(fleet, connect, client, label):
+@pytest.mark.parametrize("options", [{}, {"progress_callback": ignore}], ids=["quiet", "aloud"])
+async def test_a_clients_cancel_stops_the_call(fleet, connect, client, label, options):
     async with connect("?tools=sync_read") as mcp:
-        calling = asyncio.ensure_future(mcp.call_tool("sync_read", {"label": label, "seconds": 60}))
+        calling = asyncio.ensure_future(
+            mcp.call_tool("sync_read", {"label": label, "seconds": 60}, **options)
+        )
         (started,) = await until(lambda: fleet.journal(label=label))
         calling.cancel()
         assert [each.error for each in (await client.wait(started["session"])).calls] == [
@@ -175,3 +184,29 @@ async def test_a_desktop_client_has_one_session_over_stdio(fleet, mode):
         assert [each.name for each in (await mcp.list_tools()).tools] == ["append", "recall"]
         for expected in ("[1]", "[1,1]"):
             assert text(await mcp.call_tool("append", {"key": "k", "value": 1})) == expected
+
+
+async def test_a_desktop_client_that_quits_takes_its_call_with_it(fleet, client, label):
+    server = await asyncio.create_subprocess_exec(
+        *TOOLRAIL, "mcp", env=fleet.environment(), stdin=PIPE, stdout=PIPE
+    )
+    hello = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "", "version": ""},
+    }
+    waiting = {"name": "guarded_write", "arguments": {"label": label}}
+    for message in (
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": waiting},
+    ):
+        server.stdin.write(f"{json.dumps({'jsonrpc': '2.0', **message})}\n".encode())
+
+    async def pending():
+        return [each async for each in client.list_pending() if each.arguments == {"label": label}]
+
+    (call,) = await until(pending, 60)
+    server.stdin.close()
+    assert await server.wait() == 0
+    assert (await client.get_call(call.session_id, 1)).error == "cancelled"

@@ -156,6 +156,8 @@ async def test_a_history_from_elsewhere_is_only_text(fleet, api, client, label):
     assert prompt(fleet, completion) == [writing(label), "Done.", "Thanks"]
     assert not writes(fleet, label)
     assert not (await client.replay(session(completion))).divergence
+    assert await client.import_sessions(await client.export_session(session(completion)))
+    assert (await client.what_if(session(completion), ask="never")).steps
     assert session(
         await ask(api, writing(label), "Done.", "Thanks", answer(completion), "Bye")
     ) == session(completion)
@@ -189,6 +191,13 @@ async def test_an_edit_leaves_later_turns_behind_and_asks_before_repeating_them(
     assert prompt(fleet, edited) == [opening, None, "kept", label, "Never mind"]
     again = await ask(api, opening, label, writing(label, text="Done again."))
     assert "It repeats a call" in answer(again) and writes(fleet, label) == 1
+
+
+async def test_a_sub_agents_write_is_not_repeated_either(fleet, api, label):
+    options = {"model": "boss", "extra_body": {"toolrail": {"conversation": label}}}
+    await ask(api, script([call("hand", task=writing(label))]), **options)
+    edited = await ask(api, script([call("hand", task=writing(label, text="Again."))]), **options)
+    assert edited.toolrail["pending"][0]["tool"] == "write" and writes(fleet, label) == 1
 
 
 async def test_a_named_conversation_knows_its_first_turn_too(fleet, api, label):
@@ -249,7 +258,8 @@ async def test_only_an_approver_lets_a_waiting_run_go_on(fleet, api, client, lab
 
 async def test_closing_a_stream_withdraws_the_run_but_spares_a_write(fleet, api, client, label):
     steps = script([call("write", label=label, until=label)], [call("write", label="never")])
-    stream = await ask(api, steps, stream=True)
+    named = {"extra_body": {"toolrail": {"conversation": label}}}
+    stream = await ask(api, steps, stream=True, **named)
     (started,) = await until(lambda: fleet.journal(what="start", label=label))
     await stream.close()
 
@@ -260,6 +270,8 @@ async def test_closing_a_stream_withdraws_the_run_but_spares_a_write(fleet, api,
     (fleet.folder / label).touch()
     run = await client.wait(started["session"])
     assert (run.status, [each.result for each in run.calls]) == ("cancelled", [label])
+    regenerated = await ask(api, steps, **named)
+    assert "It repeats a call" in answer(regenerated) and writes(fleet, label) == 1
 
 
 async def test_a_stopped_run_is_cut_short_and_a_failed_one_is_an_error(fleet, api, label):

@@ -154,6 +154,8 @@ class TurningService(RunningService):
     async def _regenerate(self, asked: _Asked, last: Taken, others: Sequence[Taken]) -> int | None:
         """The run's calls stand, and only its answer is written again."""
         run, session = last.run, last.session
+        if run.cancelled and run.has_ended:  # a copy of its calls would hold its cancel too
+            return await self._branch(asked, last, [], [last, *others])
         if not run.has_ended or (run.status == pb.RUN_STATUS_COMPLETED and run.replies[-1].calls):
             await self._leases.reserve(asked.tenant, asked.request_id, session.id, run.id)
             return None
