@@ -12,7 +12,7 @@ MAX_BODY_BYTES = 15 * 2**20
 """A little under what a coordinator takes."""
 
 
-def bearer_key(headers: Headers) -> str:
+def bearer(channels: Channels, headers: Headers) -> Caller:
     """A browser says which site's page is asking, and only our own may."""
     if "origin" in headers and not _is_same_site(headers["origin"], headers.get("host", "")):
         raise RequestError("PERMISSION_DENIED", "Pages of other sites may not use this API.")
@@ -20,12 +20,7 @@ def bearer_key(headers: Headers) -> str:
     if scheme.lower() != "bearer" or not key.strip():
         message = "The request has no key. Send the header `Authorization: Bearer KEY`."
         raise RequestError("UNAUTHENTICATED", message)
-    return key.strip()
-
-
-def bearer(channels: Channels, headers: Headers) -> Caller:
-    """The coordinator checks the key, with each request that is made for its bearer."""
-    return Caller(channels, bearer_key(headers))
+    return Caller(channels, key.strip())
 
 
 def challenge(status: int) -> dict[str, str]:

@@ -26,13 +26,18 @@ async def url(fleet):
         yield url
 
 
+@pytest.fixture(scope="module")
+async def key(fleet):
+    return await fleet.key("run")
+
+
 @pytest.fixture(params=ERAS)
-def connect(request, url):
+def connect(request, url, key):
     @asynccontextmanager
     async def connect(query="", **headers):
         async with (
             httpx2.AsyncClient(
-                headers={"Authorization": f"Bearer {KEY}", **headers}, timeout=60
+                headers={"Authorization": f"Bearer {key}", **headers}, timeout=60
             ) as http,
             Client(
                 streamable_http_client(f"{url}/mcp{query}", http_client=http),
@@ -139,7 +144,8 @@ async def test_a_clients_cancel_stops_the_call(fleet, connect, client, label, op
         assert [each.error for each in (await client.wait(started["session"])).calls] == [
             "cancelled"
         ]
-        assert not is_alive(started["pid"])
+        await until(lambda: not is_alive(started["pid"]))
+        assert text(await mcp.call_tool("sync_read", {"label": "next"})) == "next"
 
 
 async def test_a_call_that_needs_approval_waits_for_it(fleet, connect, client, label):

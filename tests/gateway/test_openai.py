@@ -168,9 +168,12 @@ async def test_users_with_the_same_words_are_never_mixed(fleet, api, label):
     ann, bob = [await ask(api, secret, user=each) for each in ("ann", "bob")]
     for first, user in ((ann, "ann"), (bob, "bob")):
         assert session(await ask(api, secret, label, "More", user=user)) == session(first)
+    own_key = api.with_options(api_key=await fleet.key("run"))
+    keyed = await ask(own_key, secret)
     strangers = [session(await ask(api, secret)) for _ in range(2)]
     either = await ask(api, secret, label, "More")
     assert session(either) not in strangers and prompt(fleet, either) == [secret, label, "More"]
+    assert session(await ask(own_key, secret, label, "More")) == session(keyed)
 
 
 async def test_regenerating_writes_the_answer_again_but_not_the_write(fleet, api, client, label):

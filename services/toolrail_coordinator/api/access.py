@@ -40,6 +40,11 @@ def require(role: Role, deed: str) -> None:
         raise _lacks_role(key, (role, Role.ADMIN), deed)
 
 
+def speaker(user: str) -> tuple[str, str]:
+    """Whose conversation it is. With no user named, each key may be another person's."""
+    return ("user", user) if user else ("key", request_key.get().id)
+
+
 def user_of(metadata: Mapping[str, object]) -> str:
     """Whom the request is made for, if anyone."""
     if USER_METADATA not in metadata:

@@ -14,6 +14,7 @@ from toolrail.v1 import batch_pb2 as batches
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
+from toolrail_coordinator.api.access import speaker
 from toolrail_coordinator.api.refusals import (
     RefusalError,
     check_labels,
@@ -103,7 +104,7 @@ class BatchingService(TryingService):
         if request.session_id:
             session_id = checked_session_id(request.session_id)
         elif request.conversation:
-            name = f"conversation {_digest(request.user, request.conversation).hex()}"
+            name = f"conversation {_digest(*speaker(request.user), request.conversation).hex()}"
             session_id = await self._leases.reserve(tenant, name, fresh, started.run_id)
         batch = started.batch.SerializeToString(deterministic=True).hex()
         return Start(

@@ -6,6 +6,8 @@ from contextvars import ContextVar
 
 from toolrail.telemetry import Place, live_span
 
+_STARTS = ("/StartRun", "/StartTurn", "/ExecuteCalls")
+
 request_traceparent: ContextVar[str] = ContextVar("request_traceparent", default="")
 """Where in a trace the work that this request starts belongs."""
 
@@ -14,7 +16,7 @@ request_traceparent: ContextVar[str] = ContextVar("request_traceparent", default
 def serving(method: str, traceparent: str, is_exported: bool) -> Iterator[None]:
     parent = Place.parse(traceparent)
     # Untraced polling and heartbeats would each make a trace of their own.
-    if is_exported and (parent or method.endswith("/StartRun")):
+    if is_exported and (parent or method.endswith(_STARTS)):
         attributes = {"rpc.system.name": "grpc", "rpc.method": method}
         with live_span(method, "SERVER", parent, attributes) as ours:
             request_traceparent.set(ours)

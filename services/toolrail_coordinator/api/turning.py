@@ -13,6 +13,7 @@ from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.turn_pb2 import StartTurnRequest, StartTurnResponse, Turn
 from toolrail.views import Run as RunFace
+from toolrail_coordinator.api.access import speaker
 from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
 from toolrail_coordinator.api.running import RunningService
 from toolrail_coordinator.core import turns
@@ -42,6 +43,7 @@ class _Asked:
     request_id: str
     sessions: dict[str, Session] = field(default_factory=dict)
     """Those loaded so far."""
+    may_have_joined: bool = False
 
     def starting(self, session_id: str = "") -> api.StartRunRequest:
         request = self.request
@@ -59,7 +61,7 @@ class _Asked:
 class TurningService(RunningService):
     async def start_turn(self, tenant: str, request: StartTurnRequest) -> StartTurnResponse:
         _check(request)
-        keys = turns.keys(request)
+        keys = turns.keys(request, speaker(request.user))
         asked = _Asked(tenant, request, keys, keys[-1].request_id(request.request_id or new_id()))
         after = None
         if not await self._reader.earlier_start(tenant, asked.request_id):
@@ -71,7 +73,7 @@ class TurningService(RunningService):
         row = await self._reader.earlier_start(tenant, asked.request_id)
         assert row
         response = api.StartRunResponse(session_id=row.session_id, run_id=row.run_id)
-        if row.session_id in asked.sessions or after is None:
+        if asked.may_have_joined or after is None:
             await self._follow_input(tenant, response)
         started = StartTurnResponse(session_id=row.session_id, run_id=response.run_id)
         with suppress(CatalogError):
@@ -144,6 +146,7 @@ class TurningService(RunningService):
                 tenant, api.DecideApprovalRequest(session_id=question.session_id, decision=answer)
             )
         elif not await self._start(start, request):
+            asked.may_have_joined = True
             try:
                 await self._join(start, request)
             except RefusalError:

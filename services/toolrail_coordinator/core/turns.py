@@ -49,9 +49,9 @@ class Taken:
         return self.session.runs[0].id
 
 
-def keys(request: StartTurnRequest) -> list[Key]:
+def keys(request: StartTurnRequest, speaker: Sequence[str]) -> list[Key]:
     """With no name to go by, the instructions or the context may be all that tells users apart."""
-    names = [request.agent, request.user, request.conversation]
+    names = [request.agent, *speaker, request.conversation]
     before = _hash(*names, *([] if is_named(request) else [request.instructions, request.context]))
     found = []
     for turn in request.turns:

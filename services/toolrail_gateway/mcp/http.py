@@ -1,7 +1,5 @@
 """MCP over streamable HTTP. The URL's query says which tools, and for whom."""
 
-import hashlib
-import time
 from contextlib import AbstractAsyncContextManager
 
 import mcp_types as mcp
@@ -16,20 +14,17 @@ from starlette.types import Receive, Scope, Send
 from toolrail.connection import Channels
 from toolrail.errors import RequestError
 from toolrail.requesting import invalid
-from toolrail_gateway.bearers import MAX_BODY_BYTES, bearer, bearer_key, challenge
+from toolrail_gateway.bearers import MAX_BODY_BYTES, bearer, challenge
 from toolrail_gateway.callers import http_status
 from toolrail_gateway.mcp.calling import Peer, read_context
 from toolrail_gateway.mcp.server import mcp_server
 
 _OPTIONS = ("agent", "tools", "user", "conversation")
-_TRUSTED_SECONDS = 10
-"""How long a checked key may shake hands. Listing and calling check it again every time."""
 
 
 class McpEndpoint:
     def __init__(self, channels: Channels) -> None:
         self._channels = channels
-        self._checked: dict[str, float] = {}
         server = mcp_server(lambda context: context.request.scope["peer"])  # type: ignore[union-attr]
         self._sessions = StreamableHTTPSessionManager(server, max_request_body_size=MAX_BODY_BYTES)
 
@@ -40,7 +35,9 @@ class McpEndpoint:
         request = Request(scope)
         try:
             scope["peer"] = peer = self._peer(request)
-            scope["user"] = await self._user(peer, bearer_key(request.headers))
+            key = await peer.caller.get_own_key()
+            # The SDK lets a 2025 session be used only by the user that opened it.
+            scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=key.id, scopes=[]))
         except RequestError as error:
             status, fault = http_status(error), {"code": mcp.INVALID_REQUEST, "message": str(error)}
             body = {"jsonrpc": "2.0", "id": None, "error": fault}
@@ -65,11 +62,3 @@ class McpEndpoint:
             ),
             conversation=query.get("conversation") or (f"mcp {connection}" if connection else ""),
         )
-
-    async def _user(self, peer: Peer, key: str) -> AuthenticatedUser:
-        """The SDK lets a 2025 session be used only by the user that opened it."""
-        digest = hashlib.sha256(key.encode()).hexdigest()
-        if self._checked.get(digest, 0) < time.monotonic():
-            await peer.caller.check_key()
-            self._checked[digest] = time.monotonic() + _TRUSTED_SECONDS
-        return AuthenticatedUser(AccessToken(token=digest, client_id=digest, scopes=[]))

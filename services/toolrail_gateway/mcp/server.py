@@ -1,10 +1,12 @@
 """The MCP server, whatever carries its messages. It has tools, and advertises nothing else."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
+import anyio.lowlevel
 import mcp_types as mcp
 from mcp.server import Server, ServerRequestContext
 from mcp.shared.exceptions import MCPError
@@ -22,7 +24,7 @@ def mcp_server(peer_of: Callable[[Context], Peer]) -> Server[Any]:
     calls = Calls()
 
     async def list_tools(context: Context, _: object) -> mcp.ListToolsResult:
-        with _as_mcp_errors():
+        async with _asking_the_coordinator():
             peer = peer_of(context)
             tools = await peer.caller.tools_by_name(peer.agent, peer.scope)
         return mcp.ListToolsResult(tools=[shapes.listed(*each) for each in sorted(tools.items())])
@@ -30,7 +32,7 @@ def mcp_server(peer_of: Callable[[Context], Peer]) -> Server[Any]:
     async def call_tool(context: Context, asked: mcp.CallToolRequestParams) -> mcp.CallToolResult:
         wants_progress = (context.meta or {}).get("progress_token") is not None
         report = context.session.report_progress if wants_progress else None
-        with _as_mcp_errors():
+        async with _asking_the_coordinator():
             peer = peer_of(context)
             call = await calls.make(peer, asked.name, asked.arguments or {}, report)
             if call.proto.call.refusal.error == "unknown_tool":
@@ -48,10 +50,14 @@ def mcp_server(peer_of: Callable[[Context], Peer]) -> Server[Any]:
     )
 
 
-@contextmanager
-def _as_mcp_errors() -> Iterator[None]:
+@asynccontextmanager
+async def _asking_the_coordinator() -> AsyncIterator[None]:
     try:
         yield
     except RequestError as error:
         code = mcp.INVALID_PARAMS if error.status in _CLIENTS_FAULT else mcp.INTERNAL_ERROR
         raise MCPError(code, error.message) from None
+    except asyncio.CancelledError:
+        # gRPC raises a fresh one, which the SDK would take for the end of the whole connection.
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        raise

@@ -139,6 +139,22 @@ async def test_one_trace_runs_from_the_client_into_each_tool_and_is_counted(flee
     assert otlp.point("gen_ai.client.operation.time_to_first_chunk").sum > 0
 
 
+async def test_a_batch_is_traced_as_a_run_with_no_model(fleet):
+    client = fleet.client()
+    made = {"type": "tool_use", "id": "a", "name": "look", "input": {"secret": "s"}}
+    trace_id = await trace_id_of(client, await client.execute(made, agent="agent"))
+    expected = """\
+toolrail.v1.CoordinatorService/ExecuteCalls [coordinator]
+  invoke_agent (batches) [coordinator]
+    step [coordinator]
+      attempt look [coordinator]
+        queue wait [coordinator]
+        execute_tool look [worker]
+          query [worker]""".splitlines()
+    await until(lambda: len(fleet.otlp.trace(trace_id)) >= len(expected))
+    assert fleet.otlp.tree(trace_id) == expected
+
+
 async def test_a_sub_agent_is_in_its_parents_trace(fleet):
     client = fleet.client()
     run = await client.run("lead", script([call("agent", task=script(text="Hi."))], text="Done."))
