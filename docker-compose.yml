@@ -15,10 +15,10 @@ x-database: &database
   TOOLRAIL_DATABASE_URL: postgresql://toolrail:${POSTGRES_PASSWORD:?run infra/make-env.sh}@postgres/toolrail
 
 x-fleet: &fleet
-  TOOLRAIL_API_KEY: ${TOOLRAIL_API_KEY:?run infra/make-env.sh}
   TOOLRAIL_REDIS_URL: redis://:${REDIS_PASSWORD:?run infra/make-env.sh}@redis:6379
   OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
 
+# Plaintext stays on these networks and the host's loopback. docs/tls.md has the settings for TLS.
 # Workers run users' code and the gateway faces browsers, so each reaches only what it needs.
 networks:
   tools:
@@ -72,9 +72,11 @@ services:
   coordinator:
     <<: *service
     build: *coordinator-image
-    command: [toolrail, coordinator, --host, 0.0.0.0]
+    command: [toolrail, coordinator, --host, 0.0.0.0, --allow-plaintext]
     environment:
       <<: [*database, *fleet]
+      TOOLRAIL_API_KEY: ${TOOLRAIL_API_KEY:?run infra/make-env.sh}
+      TOOLRAIL_WORKER_KEY: ${TOOLRAIL_WORKER_KEY:?run infra/make-env.sh}
       TOOLRAIL_SECRET_KEY: ${TOOLRAIL_SECRET_KEY:?run infra/make-env.sh}
       TOOLRAIL_MODEL_URL: ${TOOLRAIL_MODEL_URL:-http://models:8000/v1}
       TOOLRAIL_MODEL_API_KEY: ${TOOLRAIL_MODEL_API_KEY:?run infra/make-env.sh}
@@ -104,6 +106,7 @@ services:
     command: [toolrail, worker, "${TOOLRAIL_APP:-toolrail_examples.order_support}"]
     environment:
       <<: *fleet
+      TOOLRAIL_API_KEY: ${TOOLRAIL_WORKER_KEY:?run infra/make-env.sh}
       TOOLRAIL_ADDRESS: coordinator:50051
     networks: [tools]
     stop_grace_period: 45s # it drains for 30 s, then reports what it had to kill
@@ -116,7 +119,7 @@ services:
       context: .
       dockerfile: infra/Dockerfile
       args: {EXTRA: gateway}
-    command: [toolrail, gateway, --host, 0.0.0.0]
+    command: [toolrail, gateway, --host, 0.0.0.0, --allow-plaintext]
     environment:
       TOOLRAIL_ADDRESS: coordinator:50051
       TOOLRAIL_GATEWAY_SECRET: ${TOOLRAIL_GATEWAY_SECRET:?run infra/make-env.sh}
@@ -137,7 +140,7 @@ services:
     build:
       context: .
       dockerfile: infra/models.Dockerfile
-    command: [toolrail, models, --host, 0.0.0.0]
+    command: [toolrail, models, --host, 0.0.0.0, --allow-plaintext]
     environment:
       TOOLRAIL_MODEL_API_KEY: ${TOOLRAIL_MODEL_API_KEY:?run infra/make-env.sh}
       TOOLRAIL_MODEL: ${TOOLRAIL_MODEL:-Qwen/Qwen3.8-27B-FP8}

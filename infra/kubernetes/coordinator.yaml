@@ -25,7 +25,7 @@ spec:
       containers:
         - name: coordinator
           image: toolrail-coordinator
-          command: [toolrail, coordinator, --host, 0.0.0.0]
+          command: [toolrail, coordinator, --host, 0.0.0.0, --allow-plaintext]
           envFrom:
             - secretRef: {name: toolrail}
             - configMapRef: {name: telemetry}

@@ -16,7 +16,7 @@ spec:
       containers:
         - name: gateway
           image: toolrail-gateway
-          command: [toolrail, gateway, --host, 0.0.0.0]
+          command: [toolrail, gateway, --host, 0.0.0.0, --allow-plaintext]
           envFrom:
             - configMapRef: {name: telemetry}
           env:

@@ -22,7 +22,7 @@ spec:
           env: # never the whole Secret, which holds the database's URL
             - {name: TOOLRAIL_ADDRESS, value: "coordinator:50051"}
             - name: TOOLRAIL_API_KEY
-              valueFrom: {secretKeyRef: {name: toolrail, key: TOOLRAIL_API_KEY}}
+              valueFrom: {secretKeyRef: {name: toolrail, key: TOOLRAIL_WORKER_KEY}}
             - name: TOOLRAIL_REDIS_URL
               valueFrom: {secretKeyRef: {name: toolrail, key: TOOLRAIL_REDIS_URL}}
           resources:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from toolrail.namespaces import namespace as namespace
     from toolrail.resources import resource as resource
     from toolrail.sync_client import Client as Client
+    from toolrail.tls import Tls as Tls
     from toolrail.tools import Breaker as Breaker
     from toolrail.tools import Tool as Tool
     from toolrail.tools import tool as tool
@@ -43,6 +44,7 @@ _HOMES = {
     "Run": "views",
     "RunStatus": "views",
     "Session": "views",
+    "Tls": "tls",
     "Tool": "tools",
     "ToolError": "errors",
     "ToolrailError": "errors",

@@ -9,12 +9,13 @@ from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 from toolrail import batches, trials
 from toolrail.abridged import read_into, restore_calls, restore_events, restore_runs
-from toolrail.connection import Connection
+from toolrail.connection import Channels, Connection
 from toolrail.errors import RequestError
 from toolrail.files import File
 from toolrail.requesting import check_text, fork_request, import_requests, start_request
 from toolrail.retention import purge_request
 from toolrail.stats import feedback_request, stats_request
+from toolrail.tls import Tls
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import key_pb2 as keys
 from toolrail.v1.catalog_view_pb2 import (
@@ -60,6 +61,7 @@ class AsyncClient:
             127.0.0.1:50051.
         api_key: The default is TOOLRAIL_API_KEY.
         patience: Seconds to keep trying while no coordinator answers.
+        tls: The default is from TOOLRAIL_TLS_*, and then TLS only for a `tls://host:port`.
     """
 
     def __init__(
@@ -68,8 +70,9 @@ class AsyncClient:
         *,
         api_key: str | None = None,
         patience: float = 60,
+        tls: Tls | None = None,
     ) -> None:
-        self._connection = Connection(address, api_key, patience)
+        self._connection = Connection(Channels(address, tls), api_key, patience)
 
     async def __aenter__(self) -> Self:
         return self

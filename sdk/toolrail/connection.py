@@ -14,12 +14,14 @@ import grpc
 from toolrail.errors import RequestError, SetupError
 from toolrail.roles import USER_METADATA
 from toolrail.telemetry import live_span
+from toolrail.tls import Tls, why_unreachable
 from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 FIRST_CONTACT_SECONDS = 2
 """A wrong address is reported this quickly. Patience is for coordinators that once answered."""
 
+_TLS_SCHEME = "tls://"
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     # Pings find a coordinator that is frozen, which TCP alone would wait on for ever.
@@ -42,10 +44,11 @@ _UNTRACED = ("PublishCatalog", "StageOutcome", "StoreFile")
 class Channels:
     """The ways to some coordinators. Connections with different keys may share them."""
 
-    def __init__(self, address: str | Sequence[str] | None) -> None:
+    def __init__(self, address: str | Sequence[str] | None, tls: Tls | None = None) -> None:
         address = address or os.environ.get("TOOLRAIL_ADDRESS") or DEFAULT_ADDRESS
         addresses = address.split(",") if isinstance(address, str) else address
         self.addresses = [each.strip() for each in addresses]
+        self._tls = tls or Tls.from_environment()
         self.turn = 0
         self.have_answered = False
         self._open: dict[str, tuple[grpc.aio.Channel, CoordinatorServiceStub]] = {}
@@ -53,13 +56,35 @@ class Channels:
     def method(self, name: str) -> Any:
         address = self.addresses[self.turn % len(self.addresses)]
         if address not in self._open:
-            channel = grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
+            channel = self._connect(address)
             self._open[address] = channel, CoordinatorServiceStub(channel)
         return getattr(self._open[address][1], name)
 
     async def close(self) -> None:
         while self._open:
             await self._open.popitem()[1][0].close()
+
+    def why_unreachable(self, turn: int, details: str) -> str:
+        address = self.addresses[turn % len(self.addresses)]
+        # A coordinator that has answered before hangs up because it has stopped.
+        if not self.have_answered and (cause := why_unreachable(details, self._tls_for(address))):
+            return f"Cannot reach a coordinator at {address}: {cause}."
+        return (
+            f"Cannot reach a coordinator at {', '.join(self.addresses)}. Start one with "
+            "`toolrail dev`, or give the right address in TOOLRAIL_ADDRESS or --address."
+        )
+
+    def _tls_for(self, address: str) -> Tls | None:
+        if address.startswith("unix:"):
+            return None
+        return self._tls or (Tls() if address.startswith(_TLS_SCHEME) else None)
+
+    def _connect(self, address: str) -> grpc.aio.Channel:
+        if not (tls := self._tls_for(address)):
+            return grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
+        named = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
+        target, options = address.removeprefix(_TLS_SCHEME), [*_CHANNEL_OPTIONS, *named]
+        return grpc.aio.secure_channel(target, tls.credentials(), options)
 
 
 class Connection:
@@ -160,11 +185,7 @@ class Connection:
             patience = min(patience, FIRST_CONTACT_SECONDS)
         if time.monotonic() - outage.since >= patience:
             if not dict(tuple(error.trailing_metadata() or ())).get("toolrail-refusal"):
-                addresses = ", ".join(self._channels.addresses)
-                message = (
-                    f"Cannot reach a coordinator at {addresses}. Start one with "
-                    "`toolrail dev`, or give the right address in TOOLRAIL_ADDRESS or --address."
-                )
+                message = self._channels.why_unreachable(turn, message)
             raise RequestError("UNAVAILABLE", message) from error
         await asyncio.sleep(min(0.05 * outage.tries, 0.5))
 

@@ -80,6 +80,10 @@ def callers_of(method: str) -> tuple[Role, ...]:
     return (*_CALLERS[method], _ADMIN) if method in _CALLERS else ()
 
 
+def holds(roles: Collection[str], role: Role) -> bool:
+    return role in roles or Role.ADMIN in roles
+
+
 def may_call(roles: Collection[str], method: str) -> bool:
     return any(role in roles for role in callers_of(method))
 

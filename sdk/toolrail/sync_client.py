@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Seque
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from toolrail.client import AsyncClient
+from toolrail.tls import Tls
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,8 +45,9 @@ class Client:
         *,
         api_key: str | None = None,
         patience: float = 60,
+        tls: Tls | None = None,
     ) -> None:
-        self._client = AsyncClient(address, api_key=api_key, patience=patience)
+        self._client = AsyncClient(address, api_key=api_key, patience=patience, tls=tls)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from google.protobuf.message import DecodeError
 from redis import RedisError
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
@@ -48,6 +50,11 @@ def mailbox_name(process: str) -> str:
     return f"toolrail.mail.{process}"
 
 
+def plain_redis_url(url: str) -> str:
+    """Celery's manual spells `ssl_cert_reqs=CERT_REQUIRED`, and redis-py takes only `required`."""
+    return re.sub(r"(?<=[?&]ssl_cert_reqs=)CERT_(\w+)", lambda found: found[1].lower(), url)
+
+
 class Mailbox:
     """One process's Redis list, and its way of pushing to other lists. Sending may lose mail."""
 
@@ -56,7 +63,10 @@ class Mailbox:
         self._name = mailbox_name(process)
         try:
             self.redis: Any = Redis.from_url(
-                url, socket_timeout=5, socket_connect_timeout=3, retry=Retry(NoBackoff(), 0)
+                plain_redis_url(url),
+                socket_timeout=5,
+                socket_connect_timeout=3,
+                retry=Retry(NoBackoff(), 0),
             )
         except ValueError as error:
             raise SetupError(f"TOOLRAIL_REDIS_URL is not a Redis URL. {error}.") from error
@@ -69,9 +79,12 @@ class Mailbox:
         try:
             await self.redis.lmpop(1, self._name, direction="RIGHT")
         except (RedisError, OSError) as error:
+            remedy = "Check that Redis 7 or later is running there, and TOOLRAIL_REDIS_URL."
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                remedy = "Check the name in TOOLRAIL_REDIS_URL, and add ssl_ca_certs=FILE for a CA."
             raise SetupError(
                 f"Cannot use Redis at {without_password(self._url)}: {str(error).rstrip('.')}. "
-                "Check that Redis 7 or later is running there, and TOOLRAIL_REDIS_URL."
+                + remedy
             ) from error
 
     @property
@@ -110,7 +123,10 @@ class Mailbox:
                 logger.warning("Redis is back.")
             failing, self._heard_at = False, time.monotonic()
             for mail in popped[1] if popped else ():
-                receive(mail)
+                try:
+                    receive(mail)
+                except DecodeError:
+                    logger.warning("Dropped mail that is not Toolrail's. Who else uses this Redis?")
 
     async def _send_for_ever(self) -> NoReturn:
         while True:

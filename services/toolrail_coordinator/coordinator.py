@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from toolrail.lifetime import Shutdown, background
 from toolrail.telemetry import exporting, exports
+from toolrail.tls import ServerTls
 from toolrail.transport import Mailbox
 from toolrail.v1.transport_pb2 import Report
 from toolrail_coordinator.admission import Admission
@@ -48,20 +49,27 @@ class Coordinator:
     keyring: Keyring
 
 
-async def coordinate(settings: Settings, host: str, port: int, drain_seconds: float) -> None:
+async def coordinate(
+    settings: Settings, host: str, port: int, tls: ServerTls | None, drain_seconds: float
+) -> None:
     check_port(host, port)
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     async with open_coordinator(settings) as coordinator:
-        greet = partial(logger.info, "The coordinator is listening on %s.", address)
-        await serve_until_stopped(coordinator, address, drain_seconds, greet)
+        shown = f"tls://{address}" if tls else address
+        greet = partial(logger.info, "The coordinator is listening on %s.", shown)
+        await serve_until_stopped(coordinator, address, drain_seconds, greet, tls)
 
 
 async def serve_until_stopped(
-    coordinator: Coordinator, address: str, drain_seconds: float, on_ready: Callable[[], None]
+    coordinator: Coordinator,
+    address: str,
+    drain_seconds: float,
+    on_ready: Callable[[], None],
+    tls: ServerTls | None = None,
 ) -> None:
     """On SIGTERM, refuse new runs and finish those under way. Any that remain are handed over."""
     shutdown = Shutdown(drain_seconds)
-    async with serve(coordinator.service, coordinator.keyring, address) as server:
+    async with serve(coordinator.service, coordinator.keyring, address, tls) as server:
         on_ready()
         await shutdown.asked.wait()
         await server.stop_being_ready()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from toolrail.errors import SetupError
 from toolrail.roles import Role
@@ -35,6 +35,8 @@ class ModelSettings:
     api_key: str | None = field(default=None, repr=False)
     context: int | None = None
     stall_seconds: float = 120
+    ca: str | None = None
+    """A file of the authorities to trust, in place of the system's."""
     variables: str = "TOOLRAIL_MODEL"
     """How the names of its variables begin, for messages."""
     name_variable: str = "TOOLRAIL_MODEL"
@@ -42,6 +44,7 @@ class ModelSettings:
 
 def named_models(default: ModelSettings) -> dict[str, ModelSettings]:
     """The default, and each model that TOOLRAIL_MODELS lists, from the variables with its name."""
+    default = replace(default, ca=os.getenv("TOOLRAIL_MODEL_CA"))
     models = {} if default.url == NO_MODEL else {DEFAULT_MODEL: default}
     for name in os.getenv("TOOLRAIL_MODELS", "").replace(",", " ").split():
         prefix = f"TOOLRAIL_MODELS_{name.upper().replace('-', '_').replace('.', '_')}"
@@ -56,6 +59,7 @@ def named_models(default: ModelSettings) -> dict[str, ModelSettings]:
             api_key=os.getenv(f"{prefix}_API_KEY"),
             context=int(context) if context else None,
             stall_seconds=default.stall_seconds,
+            ca=os.getenv(f"{prefix}_CA"),
             variables=prefix,
             name_variable=f"{prefix}_MODEL",
         )

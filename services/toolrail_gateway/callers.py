@@ -41,9 +41,6 @@ class Caller(AsyncClient):
             raise RequestError("UNAUTHENTICATED", "That is not an API key.")
         self._connection = Connection(channels, key, _PATIENCE_SECONDS)
 
-    async def check_key(self) -> None:
-        await self.page_of_sessions(page_size=1)
-
     async def page_of_sessions(self, **fields: Any) -> api.ListSessionsResponse:
         request = api.ListSessionsRequest(**fields)
         return cast(api.ListSessionsResponse, await self._connection.call("ListSessions", request))

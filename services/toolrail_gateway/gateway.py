@@ -11,7 +11,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import BaseRoute, Mount, Route
 
 from toolrail.connection import Channels
 from toolrail.lifetime import Shutdown, background
@@ -40,24 +40,19 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
 async def serve_until(stopping: asyncio.Event, settings: Settings, listener: socket.socket) -> None:
     channels = Channels(settings.address)
     mcp = McpEndpoint(channels)
-    routes = [
-        Route("/healthz", _health),
-        Route("/mcp", mcp, methods=["POST", "DELETE"]),
-        Route("/mcp", _no_stream),
-        Mount("/v1", openai_api(channels)),
-        Mount("/", console(settings, channels, stopping)),
-    ]
+    app, tls = Starlette(routes=routes(settings, channels, mcp, stopping)), settings.tls
     is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
     hosts = settings.allowed_hosts if is_local or settings.allowed_hosts else None
     server = _Server(
         uvicorn.Config(
-            Guard(Starlette(routes=routes), hosts),
+            Guard(app, hosts),
             lifespan="off",
             ws="none",
             log_config=None,
             access_log=False,
             server_header=False,
             proxy_headers=False,
+            ssl_context_factory=(lambda *_: tls.context()) if tls else None,
         )
     )
 
@@ -70,6 +65,18 @@ async def serve_until(stopping: asyncio.Event, settings: Settings, listener: soc
             await server.serve([listener])
     finally:
         await channels.close()
+
+
+def routes(
+    settings: Settings, channels: Channels, mcp: McpEndpoint, stopping: asyncio.Event
+) -> list[BaseRoute]:
+    return [
+        Route("/healthz", _health),
+        Route("/mcp", mcp, methods=["POST", "DELETE"]),
+        Route("/mcp", _no_stream),
+        Mount("/v1", openai_api(channels)),
+        Mount("/", console(settings, channels, stopping)),
+    ]
 
 
 class _Server(uvicorn.Server):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from toolrail.errors import SetupError
+from toolrail.tls import ServerTls
 
 _SHORTEST_SECRET = 32
 
@@ -15,6 +16,7 @@ class Settings:
     """What the key that encrypts cookies is made from. Without it, logins end with the process."""
     allowed_hosts: Sequence[str] = ()
     trace_url: str | None = None
+    tls: ServerTls | None = None
 
     def __post_init__(self) -> None:
         check_trace_url(self.trace_url)

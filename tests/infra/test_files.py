@@ -66,7 +66,7 @@ def test_workers_get_neither_the_databases_password_nor_its_network(env_file):
     rendered = services(env_file, "--profile", "gpu")
     worker = json.dumps(rendered["worker"])
     held = {name for name, secret in make_env(env_file).items() if secret in worker}
-    assert held == {"TOOLRAIL_API_KEY", "REDIS_PASSWORD"}
+    assert held == {"TOOLRAIL_WORKER_KEY", "REDIS_PASSWORD"}
     networks = rendered["worker"]["networks"].keys()
     reached = {name for name, service in rendered.items() if networks & service["networks"].keys()}
     assert reached == {"worker", "coordinator", "redis", "collector"}
@@ -86,7 +86,7 @@ def test_workers_in_kubernetes_get_the_same_two_secrets():
     deployment, _ = yaml.safe_load_all((ROOT / "infra/kubernetes/worker.yaml").read_text())
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     keys = {e["valueFrom"]["secretKeyRef"]["key"] for e in container["env"] if "valueFrom" in e}
-    assert keys == {"TOOLRAIL_API_KEY", "TOOLRAIL_REDIS_URL"}
+    assert keys == {"TOOLRAIL_WORKER_KEY", "TOOLRAIL_REDIS_URL"}
     assert not any("secretRef" in source for source in container["envFrom"])
 
 

@@ -135,18 +135,18 @@ class Fleet:
         self.start_postgres()
         self.start_redis()
 
-    def start_postgres(self):
+    def start_postgres(self, *arguments):
         self.postgres = self._postgres.enter_context(
-            postgres(self.folder / "postgres", self._sockets)
+            postgres(self.folder / "postgres", self._sockets, None, *arguments)
         )
 
     def stop_postgres(self):
         self._postgres.close()
 
-    def start_redis(self):
+    def start_redis(self, *arguments):
         """It loads the snapshot that a SAVE left in the fleet's folder, if there is one."""
         self.redis = self._redis.enter_context(
-            redis(self._sockets, self.folder / "redis.log", "--dir", str(self.folder))
+            redis(self._sockets, self.folder / "redis.log", "--dir", str(self.folder), *arguments)
         )
 
     def stop_redis(self):

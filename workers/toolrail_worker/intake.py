@@ -20,7 +20,7 @@ from celery.worker.consumer.tasks import Tasks
 from kombu import Queue
 from redis.connection import parse_url
 
-from toolrail.transport import TASK, queue_name
+from toolrail.transport import TASK, plain_redis_url, queue_name
 from toolrail.v1.catalog_pb2 import Tool
 from toolrail.v1.transport_pb2 import Delivery
 from toolrail_worker.frames import Lane
@@ -212,7 +212,7 @@ class _QuickToReconnect(Consumer):
 
 def broker_settings(redis_url: str) -> dict[str, Any]:
     """Celery's settings for a URL as redis-py reads it."""
-    options: dict[str, Any] = dict(parse_url(redis_url))  # type: ignore[no-untyped-call]
+    options: dict[str, Any] = dict(parse_url(plain_redis_url(redis_url)))  # type: ignore[no-untyped-call]
     user, password = (quote(options.get(name, ""), safe="") for name in ("username", "password"))
     login, database = f"{user}:{password}@" if password else "", options.get("db", 0)
     if "path" in options:

@@ -79,6 +79,7 @@ async def work(settings: Settings) -> None:
         ):
             cause: object = await first(publisher.keep_publishing(), shutdown.asked.wait())
             if isinstance(cause, RequestError):
+                logger.warning("The worker takes no more calls, since its key is refused.")
                 shutdown.ask(settings.drain_seconds)
             intake.close()
             supervisor.is_leaving = True

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from toolrail.errors import SetupError
+from toolrail_cli.commands import options
 from toolrail_cli.commands.options import setting
 from toolrail_cli.startup import prepare_process, require_extra, required
 
@@ -60,12 +61,16 @@ def models(
     drain_seconds: Annotated[
         float | None, setting("drain-seconds", "Time for a replica to finish.", show_default="120")
     ] = None,
-    host: Annotated[str, setting("host", "The address to listen on.")] = "127.0.0.1",
+    host: options.Host = "127.0.0.1",
+    allow_plaintext: options.AllowPlaintext = False,
     port: Annotated[int, setting("port", "The port for HTTP.", min=1, max=65535)] = 8000,
     ray_address: RayAddress = None,
 ) -> None:
     if context.invoked_subcommand:
         return
+    from toolrail.tls import check_plaintext
+
+    check_plaintext(host, allow_plaintext, "Keep it on loopback, behind a proxy with TLS")
     require_extra("models")
     from toolrail_models import ray_hooks
     from toolrail_models.settings import Settings, checked, key_digest

@@ -38,6 +38,15 @@ ModelUrl = Annotated[
 Model = Annotated[str | None, setting("model", "The model's name, if the server has several.")]
 Gguf = Annotated[Path | None, setting("gguf", "A GGUF file to serve, instead of a model URL.")]
 Port = Annotated[int, setting("port", "The port for gRPC.", min=1, max=65535)]
+Host = Annotated[str, setting("host", "The address to listen on.")]
+TlsCert = Annotated[Path | None, setting("tls-cert", "A certificate chain in PEM, to serve TLS.")]
+TlsKey = Annotated[Path | None, setting("tls-key", "The file of that certificate's private key.")]
+TlsClientCa = Annotated[
+    Path | None, setting("tls-client-ca", "Take only clients with a certificate from this CA.")
+]
+AllowPlaintext = Annotated[
+    bool, setting("allow-plaintext", "Serve without TLS on an address other than loopback.")
+]
 TraceUrl = Annotated[
     str | None, setting("trace-url", "Where the console links to a trace, with {trace_id} in it.")
 ]

@@ -11,7 +11,11 @@ from toolrail_cli.startup import require_extra, required, run_service
 
 def coordinator(
     port: options.Port = 50051,
-    host: Annotated[str, setting("host", "The address to listen on.")] = "127.0.0.1",
+    host: options.Host = "127.0.0.1",
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    tls_client_ca: options.TlsClientCa = None,
+    allow_plaintext: options.AllowPlaintext = False,
     database_url: options.DatabaseUrl = None,
     redis_url: options.RedisUrl = None,
     model_url: options.ModelUrl = None,
@@ -48,9 +52,11 @@ def coordinator(
     import os
 
     from toolrail.connection import checked_key
+    from toolrail.tls import server_tls
     from toolrail_coordinator.coordinator import coordinate
     from toolrail_coordinator.settings import ModelSettings, Settings, given_keys, named_models
 
+    tls = server_tls(host, tls_cert, tls_key, tls_client_ca, allow_plaintext)
     key = checked_key(None)
     settings = Settings(
         database_url=required("database-url", database_url),
@@ -71,7 +77,7 @@ def coordinator(
         worker_wait_seconds=worker_wait_seconds,
         retention_days=retention_days,
     )
-    run_service(coordinate(settings, host, port, drain_seconds))
+    run_service(coordinate(settings, host, port, tls, drain_seconds))
 
 
 def worker(
@@ -113,7 +119,11 @@ def worker(
 
 def gateway(
     port: Annotated[int, setting("port", "The port for HTTP.", min=1, max=65535)] = 8080,
-    host: Annotated[str, setting("host", "The address to listen on.")] = "127.0.0.1",
+    host: options.Host = "127.0.0.1",
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+    tls_client_ca: options.TlsClientCa = None,
+    allow_plaintext: options.AllowPlaintext = False,
     address: options.Address = None,
     allowed_hosts: Annotated[
         str, setting("allowed-hosts", "The names that people reach it by, with commas between.")
@@ -127,6 +137,7 @@ def gateway(
     import socket
 
     from toolrail.lifetime import listen
+    from toolrail.tls import server_tls
     from toolrail_gateway.gateway import serve
     from toolrail_gateway.settings import Settings
 
@@ -135,6 +146,7 @@ def gateway(
         secret=os.environ.get("TOOLRAIL_GATEWAY_SECRET"),
         allowed_hosts=allowed_hosts.lower().replace(",", " ").split(),
         trace_url=trace_url,
+        tls=server_tls(host, tls_cert, tls_key, tls_client_ca, allow_plaintext),
     )
     with listen(host, port) if listener is None else socket.socket(fileno=listener) as listening:
         run_service(serve(settings, listening))

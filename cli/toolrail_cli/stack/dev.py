@@ -22,6 +22,7 @@ from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_gateway.settings import check_trace_url
 
 _HOST = "127.0.0.1"
+_WITHHELD = ("TOOLRAIL_API_KEY", "TOOLRAIL_WORKER_KEY", "TOOLRAIL_HOST", "TOOLRAIL_TLS_")
 
 
 def serve_dev(
@@ -61,7 +62,7 @@ def _gateway(
     environment = {
         "TOOLRAIL_LOG_LEVEL": "warning",
         "TOOLRAIL_LOG_FORMAT": "text",
-        **{name: value for name, value in os.environ.items() if name != "TOOLRAIL_API_KEY"},
+        **{name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)},
         "TOOLRAIL_ADDRESS": f"unix:{servers.data.coordinator_socket}",
         "TOOLRAIL_GATEWAY_SECRET": servers.data.secret("gateway-secret"),
         "TOOLRAIL_TRACE_URL": trace_url or "",

@@ -45,7 +45,9 @@ class Postgres:
 
 
 @contextmanager
-def postgres(data: Path, sockets: Path, log: Path | None = None) -> Iterator[Postgres]:
+def postgres(
+    data: Path, sockets: Path, log: Path | None = None, *arguments: str
+) -> Iterator[Postgres]:
     """Run Postgres on the folder `data`, which is set up on first use and also takes the log."""
     host = sockets.absolute() / "postgres"
     check_length(host / _SOCKET)
@@ -73,7 +75,7 @@ def postgres(data: Path, sockets: Path, log: Path | None = None) -> Iterator[Pos
                 server = running.enter_context(
                     child(
                         "Postgres",
-                        [programs / "postgres", listen, *_SETTINGS],
+                        [programs / "postgres", listen, *_SETTINGS, *arguments],
                         log=log,
                         env=_ENVIRONMENT,
                         cwd=cluster,

@@ -7,7 +7,14 @@ from urllib.parse import unquote
 
 from grpc import StatusCode
 
-from toolrail.roles import USER_METADATA, Role, callers_of, is_the_same_for_every_user, may_call
+from toolrail.roles import (
+    USER_METADATA,
+    Role,
+    callers_of,
+    holds,
+    is_the_same_for_every_user,
+    may_call,
+)
 from toolrail.v1.key_pb2 import Key
 from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
 from toolrail_coordinator.store.keys import Keyring
@@ -36,7 +43,7 @@ async def authorise(keyring: Keyring, metadata: Mapping[str, object], method: st
 def require(role: Role, deed: str) -> None:
     """For what only some of a method's callers may do."""
     key = request_key.get()
-    if role not in key.roles and Role.ADMIN not in key.roles:
+    if not holds(key.roles, role):
         raise _lacks_role(key, (role, Role.ADMIN), deed)
 
 

@@ -13,7 +13,7 @@ from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.api.filing import FilingService
 from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid, reused_request_id
 from toolrail_coordinator.core import files
-from toolrail_coordinator.core.archives import from_transcript, native
+from toolrail_coordinator.core.archives import from_transcript, native, renaming
 from toolrail_coordinator.core.archives.documents import (
     ArchiveError,
     Document,
@@ -24,6 +24,8 @@ from toolrail_coordinator.core.archives.documents import (
 from toolrail_coordinator.core.archives.to_transcript import transcript
 from toolrail_coordinator.core.archives.vetting import vet
 from toolrail_coordinator.core.replay import request_of_step
+from toolrail_coordinator.core.state import fold
+from toolrail_coordinator.settings import DEFAULT_TENANT
 from toolrail_coordinator.store import copies
 from toolrail_coordinator.store.copies import Batch, Copy
 from toolrail_coordinator.store.database import Database, Row
@@ -85,12 +87,14 @@ class ArchivingService(FilingService):
             raise reused_request_id()
         try:
             first_id = earlier.session_id if earlier else new_id()
-            found, contents = await asyncio.to_thread(
+            found, contents, has_ids = await asyncio.to_thread(
                 _read, data, first.agent or "imported", first_id
             )
         except ArchiveError as error:
             raise invalid(f"{error} Nothing was imported.") from error
 
+        if has_ids:
+            found = await self._renamed(tenant, found)
         new = [] if earlier else [each for each in found if not await self._has(tenant, each)]
         for sha256 in {file.sha256 for each in new for file in each.session.files.values()}:
             await self._files.put(tenant, sha256, contents[sha256])
@@ -98,6 +102,22 @@ class ArchivingService(FilingService):
             message = "The id of a session in the file is taken by another. Nothing was imported."
             raise RefusalError(StatusCode.ALREADY_EXISTS, message)
         return api.ImportSessionsResponse(session_ids=[each.session.id for each in found])
+
+    async def _renamed(self, tenant: str, found: list[Copy]) -> list[Copy]:
+        """The default tenant keeps every id that is free. Another keeps only those that it has."""
+        events = [event for each in found for event in each.events]
+        old = {each.session.id for each in found} | await asyncio.to_thread(renaming.ids_in, events)
+        is_ours = await self._reader.is_ours(tenant, old)
+        kept = {each for each in old if is_ours.get(each, tenant == DEFAULT_TENANT)}
+        if kept == old:
+            return found
+        ids = {each: each if each in kept else renaming.id_within(tenant, each) for each in old}
+
+        def rename() -> list[Copy]:
+            renaming.rename(events, ids)
+            return [Copy(fold(ids[each.session.id], each.events), each.events) for each in found]
+
+        return await asyncio.to_thread(rename)
 
     async def _has(self, tenant: str, copy: Copy) -> bool:
         """Whether the session is here already, as it is in the file or having gone on since."""
@@ -126,7 +146,8 @@ async def _gather(
     return first or api.ImportSessionsRequest(), bytes(data)
 
 
-def _read(data: bytes, agent: str, first_id: str) -> tuple[list[Copy], dict[str, bytes]]:
+def _read(data: bytes, agent: str, first_id: str) -> tuple[list[Copy], dict[str, bytes], bool]:
+    """Gives the sessions, the bytes of their files, and whether their ids came with them."""
     if not (found := list(documents(data))):
         raise ArchiveError("The file is empty.")
     is_ours = native.is_header(found[0].value)
@@ -140,7 +161,7 @@ def _read(data: bytes, agent: str, first_id: str) -> tuple[list[Copy], dict[str,
         )
         if longest[log.id].events[: len(shorter.events)] != shorter.events:
             raise ArchiveError(f"The file has two different sessions with the id {log.id}.")
-    return [Copy(vet(log, contents), log.events) for log in longest.values()], contents
+    return [Copy(vet(log, contents), log.events) for log in longest.values()], contents, is_ours
 
 
 def _from_transcripts(found: list[Document], agent: str, first_id: str) -> Iterator[SessionLog]:

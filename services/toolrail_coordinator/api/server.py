@@ -17,6 +17,7 @@ from grpc_reflection.v1alpha import reflection
 from toolrail.errors import SetupError
 from toolrail.lifetime import listen
 from toolrail.telemetry import exports
+from toolrail.tls import ServerTls
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail_coordinator.api.abridging import serialize
 from toolrail_coordinator.api.access import authorise, narrow, user_of
@@ -57,7 +58,9 @@ class Server:
 
 
 @asynccontextmanager
-async def serve(service: ReadingService, keyring: Keyring, address: str) -> AsyncIterator[Server]:
+async def serve(
+    service: ReadingService, keyring: Keyring, address: str, tls: ServerTls | None = None
+) -> AsyncIterator[Server]:
     """Listen on `address` for the length of the block."""
     server = grpc.aio.server(options=_OPTIONS)
     gate = _Gate(service, keyring)
@@ -71,7 +74,10 @@ async def serve(service: ReadingService, keyring: Keyring, address: str) -> Asyn
     names = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(names, server)
     try:
-        port = server.add_insecure_port(address)
+        if tls:
+            port = server.add_secure_port(address, tls.credentials())
+        else:
+            port = server.add_insecure_port(address)
     except RuntimeError as error:
         raise SetupError(f"Cannot listen on {address}. Choose another with --port.") from error
     await server.start()

@@ -144,6 +144,8 @@ class Dispatcher:
         flight = self._flights.get(news.token)
         if flight and flight.tenant == tenant:
             self._hear(flight, worker, news)
+        elif flight:  # another tenant's, whose locks a late outcome would release
+            self._orders_for(worker).forget.append(news.token)
         elif news.token not in self._disowned:
             self._hear_of_closed(tenant, worker, news, on_late_outcome)
 

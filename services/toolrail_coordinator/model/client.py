@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import json
+import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ import aiohttp
 
 from toolrail.errors import SetupError, without_password
 from toolrail.payloads import to_json
+from toolrail.tls import trust
 from toolrail_coordinator.core import choice
 from toolrail_coordinator.core.replies import ModelError, Reply, error_text, is_transient_status
 from toolrail_coordinator.core.state import Session
@@ -36,7 +38,7 @@ class ModelClient:
         self.context = settings.context
         self._stall_seconds = settings.stall_seconds
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, ssl=_trusted(settings)),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Authorization": f"Bearer {settings.api_key}"} if settings.api_key else None,
             timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=settings.stall_seconds),
@@ -81,10 +83,12 @@ class ModelClient:
             settings["tool_choice"] = self._tool_choice(owed)
         if not is_aside and (response_format := choice.response_format(session)):
             settings["response_format"] = response_format
-        if self._engine == "sglang":
+        if self._engine in ("sglang", "vllm"):
             # Without a salt, the time to the first token tells of other tenants' prompts.
             salt = hmac.new(self._secret.encode(), f"cache salt {tenant}".encode(), "sha256")
-            settings |= {"cache_salt": salt.hexdigest()[:24], "priority": int(is_under_way)}
+            settings["cache_salt"] = salt.hexdigest()[:24]
+        if self._engine == "sglang":
+            settings["priority"] = int(is_under_way)
         return to_json(settings)
 
     async def complete(
@@ -169,6 +173,12 @@ class ModelClient:
             raise SetupError(self._unreachable(error)) from error
 
     def _unreachable(self, error: Exception) -> str:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return (
+                f"Cannot trust the model at {self._shown_url}: "
+                f"{getattr(error.certificate_error, 'verify_message', '').rstrip('.')}. Check the "
+                f"name in {self._variables}_URL, and set {self._variables}_CA for a private CA."
+            )
         if isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError):
             cause = "that is not an http:// or https:// URL"
         else:
@@ -177,6 +187,12 @@ class ModelClient:
             f"Cannot reach the model at {self._shown_url}: {cause}. "
             f"Check that it is running there, and {self._variables}_URL."
         )
+
+
+def _trusted(settings: ModelSettings) -> ssl.SSLContext | bool:
+    if not settings.ca:
+        return True
+    return trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings.ca, f"{settings.variables}_CA")
 
 
 def _context_size(card: dict[str, Any]) -> int | None:

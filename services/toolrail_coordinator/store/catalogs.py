@@ -74,7 +74,9 @@ class Catalogs:
         body = app.SerializeToString(deterministic=True)
         digest = hashlib.sha256(body).digest()
         # A worker's app changes when one of its MCP servers lists other tools.
-        is_new = not any((row.worker, row.digest) == (worker, digest) for row in self._rows)
+        is_new = not any(
+            (row.tenant, row.worker, row.digest) == (tenant, worker, digest) for row in self._rows
+        )
         if is_new:
             check_app(app)
             await self.refresh()

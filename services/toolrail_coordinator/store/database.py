@@ -1,6 +1,5 @@
 """A pool of connections to Postgres."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ import sqlalchemy
 from sqlalchemy import TextClause, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from toolrail.errors import SetupError, without_password
+from toolrail.errors import without_password
+from toolrail_coordinator.store import urls
 
 Row = sqlalchemy.Row[*tuple[Any, ...]]
 
@@ -41,9 +41,7 @@ class StoreError(Exception):
 
 class Database:
     def __init__(self, url: str, connections: int = 10, *, timeout: float | None = 30) -> None:
-        dsn, is_postgres = re.subn(r"^postgres(ql)?(\+\w+)?://", "postgresql://", url)
-        if not is_postgres:
-            raise SetupError("TOOLRAIL_DATABASE_URL must start with postgresql://. Correct it.")
+        dsn = urls.dsn(url)
         self.url = without_password(url)
         # asyncpg reads libpq's URLs (sslmode, a socket's folder); SQLAlchemy's own parser does not.
         self.engine = create_async_engine(

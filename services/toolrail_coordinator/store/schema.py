@@ -46,10 +46,10 @@ async def _revision(database: Database) -> str:
             return ""
         # A URL that does not parse is quoted in pieces, one of which may be the password.
         cause = error if isinstance(error, StoreError) else "the URL is malformed"
-        raise SetupError(
-            f"Cannot use Postgres at {database.url}: {cause}. "
-            "Check that it is running there, and TOOLRAIL_DATABASE_URL."
-        ) from error
+        remedy = "Check that it is running there, and TOOLRAIL_DATABASE_URL."
+        if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+            remedy = "Check the name in TOOLRAIL_DATABASE_URL, and add sslrootcert=FILE for a CA."
+        raise SetupError(f"Cannot use Postgres at {database.url}: {cause}. {remedy}") from error
     revision: str = rows[0][0] if rows else ""
     if revision > REVISION:
         raise SetupError(f"The database at {database.url} is from a newer Toolrail. Upgrade.")

@@ -4,13 +4,25 @@ import base64
 import hashlib
 import json
 import secrets
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 
 from cryptography.fernet import Fernet, InvalidToken
 from starlette.requests import Request
 from starlette.responses import Response
 
+from toolrail.roles import Role, holds, may_call
+
 LOGIN_SECONDS = 12 * 3600
+
+_SECTIONS = (
+    ("sessions", "/", "ListSessions"),
+    ("approvals", "/approvals", "WatchApprovals"),
+    ("talk", "/talk", "StartRun"),
+    ("agents", "/agents", "GetStats"),
+    ("tools", "/tools", "GetStats"),
+    ("workers", "/workers", "GetCatalog"),
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,6 +33,20 @@ class Login:
     name: str = ""
     token: str = field(default_factory=secrets.token_urlsafe)
     """What each form must send back. No other site can learn it."""
+    roles: Sequence[str] = (Role.ADMIN,)
+    """They choose only what pages offer. The coordinator decides what is allowed."""
+
+    def may(self, method: str) -> bool:
+        return may_call(self.roles, method)
+
+    @property
+    def may_approve(self) -> bool:
+        return holds(self.roles, Role.APPROVE)
+
+    @property
+    def sections(self) -> dict[str, str]:
+        """The path of each that the key can open. The first is its home."""
+        return {name: path for name, path, method in _SECTIONS if self.may(method)}
 
 
 class Cookies:
@@ -46,6 +72,7 @@ class Cookies:
             max_age=LOGIN_SECONDS,
             httponly=True,
             samesite="lax",
-            # TLS ends at a proxy, but the browser says what it used when it posts a form.
-            secure=request.headers.get("origin", "").startswith("https://"),
+            # TLS may end at a proxy, but the browser says what it used when it posts a form.
+            secure=request.scope["scheme"] == "https"
+            or request.headers.get("origin", "").startswith("https://"),
         )

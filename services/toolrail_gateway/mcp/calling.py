@@ -38,6 +38,8 @@ class Peer:
     context: Mapping[str, Any] | None = None
     conversation: str = ""
     """With none, each call has a session to itself."""
+    owner: str = ""
+    """The user's tenant, or else the key. Another's conversation may have the same name."""
 
     @property
     def scope(self) -> Sequence[str] | None:
@@ -46,7 +48,7 @@ class Peer:
 
 class Calls:
     def __init__(self) -> None:
-        self._turns = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
+        self._turns = WeakValueDictionary[tuple[str, str, str], asyncio.Lock]()
 
     async def make(self, peer: Peer, name: str, arguments: object, report: Report | None) -> Call:
         """A conversation's calls queue here and not at the coordinator, so a cancel finds them."""
@@ -60,7 +62,8 @@ class Calls:
             conversation=peer.conversation,
             request_id=id,
         )
-        async with self._turns.setdefault((peer.user, peer.conversation or id), asyncio.Lock()):
+        conversation = peer.owner, peer.user, peer.conversation or id
+        async with self._turns.setdefault(conversation, asyncio.Lock()):
             with anyio.CancelScope(shield=True):  # until we know which run to cancel
                 batch = await peer.caller.start_batch(made, **options)
             try:

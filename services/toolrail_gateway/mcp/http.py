@@ -1,6 +1,7 @@
 """MCP over streamable HTTP. The URL's query says which tools, and for whom."""
 
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 
 import mcp_types as mcp
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -14,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from toolrail.connection import Channels
 from toolrail.errors import RequestError
 from toolrail.requesting import invalid
+from toolrail.roles import may_call
 from toolrail_gateway.bearers import MAX_BODY_BYTES, bearer, challenge
 from toolrail_gateway.callers import http_status
 from toolrail_gateway.mcp.calling import Peer, read_context
@@ -34,8 +36,12 @@ class McpEndpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         try:
-            scope["peer"] = peer = self._peer(request)
+            peer = self._peer(request)
             key = await peer.caller.get_own_key()
+            if not may_call(key.roles, "ListTools"):
+                message = "MCP takes a key with the role run, or read to list the tools."
+                raise RequestError("PERMISSION_DENIED", message)
+            scope["peer"] = replace(peer, owner=key.tenant if peer.user else key.id)
             # The SDK lets a 2025 session be used only by the user that opened it.
             scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=key.id, scopes=[]))
         except RequestError as error:

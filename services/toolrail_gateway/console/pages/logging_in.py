@@ -1,5 +1,7 @@
 """Logging in with an API key, and out."""
 
+from dataclasses import replace
+
 from starlette.responses import Response
 
 from toolrail.errors import RequestError
@@ -26,7 +28,10 @@ async def log_in(visit: Visit) -> Response:
             raise invalid(
                 f"A key has at most {_LONGEST_KEY:,} characters, and a name {_LONGEST_NAME}."
             )
-        await Caller(visit.site.channels, login.key).check_key()
+        key = await Caller(visit.site.channels, login.key).get_own_key()
+        if not (login := replace(login, roles=list(key.roles))).sections:
+            message = "That is a worker's key. The console takes run, read, approve or admin."
+            raise RequestError("PERMISSION_DENIED", message)
     except RequestError as error:
         status = http_status(error)
         problem = "The coordinator does not know that key." if status == 401 else error.message

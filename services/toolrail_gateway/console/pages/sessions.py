@@ -18,6 +18,8 @@ _KEYS = 50
 
 
 async def find(visit: Visit) -> Response:
+    if (home := next(iter(visit.login.sections.values()))) != "/":
+        return redirect(home)
     status, session_id = visit.text("status"), visit.text("id").strip()
     if status and status not in list(RunStatus):
         raise invalid(f"`status` must be one of: {', '.join(RunStatus)}.")
