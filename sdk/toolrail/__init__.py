@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from toolrail.errors import ToolError as ToolError
     from toolrail.errors import ToolrailError as ToolrailError
     from toolrail.files import File as File
+    from toolrail.marks import Plain as Plain
+    from toolrail.marks import Secret as Secret
     from toolrail.namespaces import namespace as namespace
     from toolrail.resources import resource as resource
     from toolrail.sync_client import Client as Client
@@ -40,9 +42,11 @@ _HOMES = {
     "File": "files",
     "MCP": "connectors",
     "OpenAPI": "connectors",
+    "Plain": "marks",
     "RequestError": "errors",
     "Run": "views",
     "RunStatus": "views",
+    "Secret": "marks",
     "Session": "views",
     "Tls": "tls",
     "Tool": "tools",

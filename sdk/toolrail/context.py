@@ -11,9 +11,11 @@ from typing import Any, TypeVar, cast
 
 from toolrail.errors import DefinitionError
 from toolrail.hosts import Host, LocalHost
+from toolrail.marks import unmarked
 from toolrail.memory import Memory
 from toolrail.payloads import storable, to_json
 from toolrail.resources import Resource
+from toolrail.scrubbing import scrubber_for, scrubber_of
 from toolrail.v1.event_pb2 import CallProgress
 from toolrail.v1.transport_pb2 import Attempt
 
@@ -40,7 +42,8 @@ class Context:
         self._resources = resources
         self._host = host or LocalHost()
         self._checkpoint: str | None = None
-        self.memory = Memory(attempt.memory)
+        self._scrubber = scrubber_for(attempt)
+        self.memory = Memory(attempt.memory, scrubber_of(attempt.context))
         self.last_progress: CallProgress | None = None
 
     @property
@@ -55,7 +58,8 @@ class Context:
     @cached_property
     def values(self) -> Mapping[str, Any]:
         """The `context=` that the run was started with."""
-        return cast(dict[str, Any], json.loads(self._attempt.context or "{}"))
+        values = json.loads(self._attempt.context or "{}", object_hook=unmarked)
+        return cast(dict[str, Any], values)
 
     @property
     def idempotency_key(self) -> str:
@@ -71,9 +75,8 @@ class Context:
 
     def progress(self, message: str, fraction: float | None = None) -> None:
         """Tell watchers how far the call has got, with `fraction` from 0 to 1. It never waits."""
-        progress = CallProgress(
-            call=self._attempt.call, message=storable(str(message)[:_PROGRESS_CHARACTERS])
-        )
+        words = storable(self._scrubber.scrub(str(message))[:_PROGRESS_CHARACTERS])
+        progress = CallProgress(call=self._attempt.call, message=words)
         if fraction is not None and not math.isnan(fraction):
             progress.fraction = min(max(float(fraction), 0), 1)
         self.last_progress = progress
@@ -93,13 +96,13 @@ class Context:
                 f"{MAX_CHECKPOINT_BYTES // 2**10} KiB. Save an id, and keep the rest elsewhere."
             )
         self._checkpoint = text
-        return self._host.checkpoint(text)
+        return self._host.checkpoint(self._scrubber.stow(text))
 
     @property
     def last_checkpoint(self) -> Any:
         """What any attempt at this call last gave `checkpoint`, read back from JSON, or None."""
         text = self._attempt.checkpoint if self._checkpoint is None else self._checkpoint
-        return json.loads(text) if text else None
+        return json.loads(self._scrubber.restore(text)) if text else None
 
     def resource(self, resource: Resource[T]) -> T:
         """This process's value of a function decorated with `@resource`."""

@@ -1,6 +1,14 @@
 """Toolrail's exceptions, split by who has to act. Each message says what to do next."""
 
 import re
+from urllib.parse import unquote
+
+_PASSWORDS = (
+    r"(?s)(?:://|^(?!.*://))[^:/]*:(.+)@",
+    r"(?i)\b(?:https?|rediss?)://([^:/]+)@",  # a token in the place of a user
+    # In a query it runs to the next parameter, whatever it holds.
+    r"(?i)(?:pass|passwd|password|pwd|secret|key|token|sig|signature|auth)=((?:(?!&\w+=).)+)",
+)
 
 
 class ToolrailError(Exception):
@@ -64,6 +72,25 @@ def checked_code(code: str) -> str:
 
 
 def without_password(url: str) -> str:
-    """A connection URL that is fit for a message."""
-    url = re.sub(r"(://[^:/]*):.*@", r"\1:***@", url)
-    return re.sub(r"(?i)((?:password|secret|key|token)=)[^&\s]*", r"\1***", url)
+    """A connection URL that is fit for a message. If it has two readings, both are masked."""
+    shown, done = "", 0
+    for start, end in sorted(_password_spans(url)):
+        shown += f"{url[done:start]}***" if start > done else ""
+        done = max(done, end)
+    return shown + url[done:]
+
+
+def without_password_of(url: str, error: object) -> str:
+    """A library's words on a URL. It may quote a piece of the password as the host or the port."""
+    passwords = [
+        form(url[slice(*span)]) for span in _password_spans(url) for form in (str, unquote)
+    ]
+    pieces = {piece for each in passwords for piece in [each, *re.split(r"[\W_]+", each)] if piece}
+    text = str(error)
+    for piece in sorted(pieces, key=len, reverse=True):
+        text = re.sub(rf"(?i)(?<![^\W_]){re.escape(piece)}(?![^\W_])", "***", text)
+    return without_password(text)
+
+
+def _password_spans(url: str) -> list[tuple[int, int]]:
+    return [found.span(1) for pattern in _PASSWORDS for found in re.finditer(pattern, url)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from toolrail.payloads import is_storable, to_json
+from toolrail.scrubbing import NO_SECRETS, Scrubber
 
 MAX_MEMORY_BYTES = 2**20
 OVERFILLED = f"it would take working memory past {MAX_MEMORY_BYTES / 2**20:g} MiB"
@@ -14,31 +15,35 @@ class Memory(MutableMapping[str, Any]):
     """A dictionary of JSON values that lasts as long as the session.
 
     A call's changes, including those made in place to a list or dictionary that it read, are
-    committed with its result. They are dropped if the call fails.
+    committed with its result. They are dropped if the call fails. The context's secrets are masked
+    in what is stored, and come back for a call whose context has them.
     """
 
-    def __init__(self, stored: Mapping[str, str]) -> None:
+    def __init__(self, stored: Mapping[str, str], scrubber: Scrubber = NO_SECRETS) -> None:
         self._stored = stored
+        self._scrubber = scrubber
         self._keys = dict.fromkeys(sorted(stored))
         self._values: dict[str, Any] = {}
         self._assigned: set[str] = set()
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self._keys:
+        if (key := self._as_stored(key)) not in self._keys:
             raise KeyError(key)
         if key not in self._values:
-            self._values[key] = json.loads(self._stored[key])
+            self._values[key] = json.loads(self._read(key))
         return self._values[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str) or not is_storable(key):
             raise TypeError(f"A key of working memory must be text, not {key!r}.")
         to_json(value)  # fails here, where the traceback points at the tool's own line
+        key = self._as_stored(key)
         self._keys[key] = None
         self._values[key] = value
         self._assigned.add(key)
 
     def __delitem__(self, key: str) -> None:
+        key = self._as_stored(key)
         del self._keys[key]
         self._values.pop(key, None)
         self._assigned.add(key)
@@ -49,14 +54,21 @@ class Memory(MutableMapping[str, Any]):
     def __len__(self) -> int:
         return len(self._keys)
 
-    def writes(self) -> dict[str, str]:
-        """The changes as JSON text, with empty text for a deleted key."""
+    def writes(self, scrubber: Scrubber = NO_SECRETS) -> dict[str, str]:
+        """The changes as JSON text, with empty text for a deleted key, stowed by `scrubber`."""
         writes = dict.fromkeys(self._assigned, "")
         for key, value in self._values.items():
             text = to_json(value)
-            if key in self._assigned or _differs(text, self._stored[key]):
-                writes[key] = text
+            if key in self._assigned or _differs(text, self._read(key)):
+                writes[key] = scrubber.stow(text)
         return writes
+
+    def _as_stored(self, key: str) -> str:
+        is_as_is = key in self._keys or not isinstance(key, str)
+        return key if is_as_is else self._scrubber.stow_key(key)
+
+    def _read(self, key: str) -> str:
+        return self._scrubber.restore(self._stored[key])
 
 
 def overfills(stored: Mapping[str, str], writes: Mapping[str, str]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, AnyStr
 
 from toolrail.files import reference_to
+from toolrail.marks import WITHHELD, Secret
 
 CHUNK_BYTES = 2**20
 """What one message of a stream carries: well under the 4 MiB that gRPC takes by default."""
@@ -14,15 +15,19 @@ CHUNK_BYTES = 2**20
 def _plain(value: object) -> Any:
     from pydantic_core import to_jsonable_python
 
-    plain = to_jsonable_python(value, fallback=reference_to)
+    plain = to_jsonable_python(value, fallback=_stand_in)
     if isinstance(plain, dict | list):
         # A model writes NaN as null where a field is untyped, so look at its Python form too.
-        _NAN_FINDER.encode(_python_form()(value))
+        _NAN_FINDER.encode(python_form()(value))
     return plain
 
 
+def _stand_in(value: object) -> Any:
+    return WITHHELD if isinstance(value, Secret) else reference_to(value)
+
+
 @functools.cache
-def _python_form() -> Callable[[object], Any]:
+def python_form() -> Callable[[object], Any]:
     from pydantic_core import SchemaSerializer, core_schema
 
     return functools.partial(SchemaSerializer(core_schema.any_schema()).to_python, warnings=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 from toolrail.errors import RequestError
 from toolrail.instructions import added_instructions
+from toolrail.marks import marked
 from toolrail.payloads import chunks, is_storable, to_json
 from toolrail.v1.coordinator_pb2 import ForkSessionRequest, ImportSessionsRequest, StartRunRequest
 from toolrail.v1.event_pb2 import RunStarted, ToolNames
@@ -88,7 +89,10 @@ def check_text(**fields: object) -> None:
 
 
 def as_context(context: Mapping[str, Any] | None) -> str | None:
-    return as_json("The context", dict(context)) if context else None
+    try:
+        return as_json("The context", marked(dict(context))) if context else None
+    except RecursionError:
+        raise invalid("The context has no JSON form: it is too deeply nested.") from None
 
 
 def _seed(memory: Mapping[str, Any]) -> dict[str, str]:

@@ -6,6 +6,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from google.protobuf.message import DecodeError
@@ -14,7 +15,7 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from toolrail.errors import SetupError, without_password
+from toolrail.errors import SetupError, without_password, without_password_of
 from toolrail.lifetime import background
 from toolrail.v1.catalog_pb2 import Tool
 
@@ -69,7 +70,8 @@ class Mailbox:
                 retry=Retry(NoBackoff(), 0),
             )
         except ValueError as error:
-            raise SetupError(f"TOOLRAIL_REDIS_URL is not a Redis URL. {error}.") from error
+            cause = without_password_of(url, error)
+            raise SetupError(f"TOOLRAIL_REDIS_URL is not a Redis URL. {cause}.") from None
         self._outgoing: defaultdict[str, list[bytes]] = defaultdict(list)
         self._expiry_due: dict[str, float] = {}
         self._wake = asyncio.Event()
@@ -78,14 +80,23 @@ class Mailbox:
     async def check(self) -> None:
         try:
             await self.redis.lmpop(1, self._name, direction="RIGHT")
-        except (RedisError, OSError) as error:
+        except (RedisError, OSError, TypeError, ValueError) as error:  # the last two: its options
+            cause = without_password_of(self._url, error).rstrip(".")
             remedy = "Check that Redis 7 or later is running there, and TOOLRAIL_REDIS_URL."
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 remedy = "Check the name in TOOLRAIL_REDIS_URL, and add ssl_ca_certs=FILE for a CA."
             raise SetupError(
-                f"Cannot use Redis at {without_password(self._url)}: {str(error).rstrip('.')}. "
-                + remedy
-            ) from error
+                f"Cannot use Redis at {without_password(self._url)}: {cause}. {remedy}"
+            ) from None
+
+    async def warn_if_saved(self) -> None:
+        with suppress(RedisError, OSError):  # a hosted Redis may not say
+            settings = await self.redis.config_get("save", "appendonly")
+            if settings.get("save") or settings.get("appendonly") == "yes":
+                logger.warning(
+                    "Redis saves to disk, where the context values of queued calls may then stay. "
+                    'Toolrail needs none of it kept: run Redis with --save "" --appendonly no.'
+                )
 
     @property
     def connected(self) -> bool:

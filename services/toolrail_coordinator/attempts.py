@@ -224,6 +224,8 @@ class Attempts(Attempter):
     def _new_flight(self, call: Call, token: bytes) -> Flight:
         session = self._log.session
         attempt = attempt_at(session, call, token, self.context)
+        if self.earlier_contexts:
+            attempt.earlier_contexts.extend(self.earlier_contexts)
         attempt.fence = self._log.lease.fence
         attempt.traceparent = attempt_traceparent(session.run, token)
         is_gated = call.needs_grant or needs_permit(call)

@@ -95,6 +95,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
         stack.push_async_callback(models.close)
         await schema.check(database)
         await mailbox.check()
+        await mailbox.warn_if_saved()
         await models.connect()
         keyring = await stack.enter_async_context(open_keyring(upkeep, settings.keys))
 

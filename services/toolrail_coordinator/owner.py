@@ -252,7 +252,7 @@ class Owner:
         if row is None or (row.owner, row.fence) != (self._me, lease.fence):
             return None
         try:
-            kept = self._resting.take(lease.session_id)
+            kept = self._resting.take(lease, row.head)
             session = await reader.load(lease.tenant, lease.session_id, row.head, kept)
         except DamagedLogError as error:
             logger.error("Session %s cannot go on. %s", lease.session_id, error)

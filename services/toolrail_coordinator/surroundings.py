@@ -45,6 +45,8 @@ class Attempter(ABC):
     def __init__(self, session: Session, context: str | None) -> None:
         """`context` is None if it could not be decrypted."""
         self._session, self._latest_context = session, context
+        self.earlier_contexts: list[str] = []
+        """The last few that were replaced, which an attempt or a hook may still give away."""
 
     @property
     def context(self) -> str | None:
@@ -52,6 +54,8 @@ class Attempter(ABC):
         return self._latest_context if self._session.run.context_names else ""
 
     def replace_context(self, context: str | None) -> None:
+        if self._latest_context and self._latest_context != context:
+            self.earlier_contexts = [self._latest_context, *self.earlier_contexts[:3]]
         self._latest_context = context
 
     @abstractmethod

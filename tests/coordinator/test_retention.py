@@ -223,3 +223,33 @@ async def test_another_coordinator_finishes_a_deletion_and_its_former_owner_adds
     assert results(await run_step(client, call("read", label="a"))) == ["a"]
     assert await is_gone(fleet, run.session_id)
     assert '"error"' not in paused.log + other.log
+
+
+async def test_a_conversation_imported_again_goes_on_from_its_export(fleet, client):
+    def batch(label, **options):
+        made = {"id": label, "type": "function", "function": call("read", label=label)}
+        return client.execute([made], tools=["read"], **options)
+
+    session_id = (await batch("a")).session_id
+    exported = await client.export_session(session_id)
+    for label in "bc":
+        await batch(label, session_id=session_id)
+    await client.delete_session(session_id)
+    await client.import_sessions(exported)
+    await batch("d", session_id=session_id)
+    assert [run.calls[0].result for run in (await client.get_session(session_id)).runs] == [
+        "a",
+        "d",
+    ]
+
+
+async def test_another_tenant_deletes_nothing_and_learns_nothing(fleet, client):
+    user = unique()
+    kept, deleted = [await client.run("agent", "Hello.", user=user) for _ in range(2)]
+    await client.delete_session(deleted.session_id)
+    stranger = fleet.client(api_key=(await client.create_key("admin", tenant="strangers")).secret)
+    for run in (kept, deleted):
+        assert (await refusal(stranger.delete_session(run.session_id))).status == "NOT_FOUND"
+    assert not (await stranger.erase_user(user)).sessions
+    assert not (await stranger.purge_sessions(older_than=timedelta())).sessions
+    assert not await is_gone(fleet, kept.session_id)

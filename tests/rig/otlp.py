@@ -27,7 +27,7 @@ class Span:
 
 class Receiver(traces_grpc.TraceServiceServicer):
     def __init__(self):
-        self.spans = []
+        self.spans, self.headers = [], []
         self.points = {}
         """The latest data points of each metric."""
 
@@ -38,6 +38,7 @@ class Receiver(traces_grpc.TraceServiceServicer):
         return traces.ExportTraceServiceResponse()
 
     async def post(self, request):
+        self.headers.append(request.headers)
         if request.match_info["signal"] == "traces":
             await self.Export(traces.ExportTraceServiceRequest.FromString(await request.read()))
             return web.Response()

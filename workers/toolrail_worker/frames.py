@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 _LENGTH_BYTES = 4
 
 FORK = struct.Struct("=BII")
-"""Asks the nursery for a runner: its lane, its needs and its number. Its socket travels with it."""
+"""Asks the nursery for a runner: its lane, needs and number, with its socket, stdout and stderr."""
 
 
 class Lane(IntEnum):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -15,9 +14,11 @@ from typing import NoReturn
 from toolrail.errors import DefinitionError, SetupError
 from toolrail.logs import log_settings
 from toolrail.v1.runner_pb2 import Exit, FromNursery, FromRunner, Needs, ToRunner
+from toolrail_worker.contexts import Contexts
 from toolrail_worker.frames import FORK, Lane, await_frame, frame
+from toolrail_worker.printing import Printing
+from toolrail_worker.runner.credentials import split_environment
 
-_CREDENTIAL = re.compile(r"TOOLRAIL_\w*(KEY|URL)")
 _CLOSING_SECONDS = 5
 
 
@@ -30,8 +31,13 @@ class OpeningError(Exception):
 
 
 class Runner:
-    def __init__(self, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter]) -> None:
+    def __init__(
+        self, streams: tuple[asyncio.StreamReader, asyncio.StreamWriter], contexts: Contexts
+    ) -> None:
         self._reader, self._writer = streams
+        self._contexts = contexts
+        self._tokens: set[bytes] = set()
+        """Of the attempts that it is running."""
         self.pid = 0
         self.exit: asyncio.Future[Exit] = asyncio.get_running_loop().create_future()
         self.is_doomed = self.was_used = False
@@ -39,13 +45,22 @@ class Runner:
 
     def send(self, message: ToRunner) -> None:
         self.was_used = True
+        for job in message.start:
+            self._tokens.add(job.attempt.token)
+            self._contexts.begin(job.attempt)
         if not self._writer.is_closing():
             self._writer.write(frame(message))
 
     async def receive(self) -> FromRunner | None:
         """The next message, or None once it has died, which `exit` is about to explain."""
         if (body := await await_frame(self._reader)) is not None:
-            return FromRunner.FromString(body)
+            message = FromRunner.FromString(body)
+            for finished in message.finished:
+                self._tokens.discard(finished.token)
+                self._contexts.end(finished.token)
+            return message
+        while self._tokens:
+            self._contexts.end(self._tokens.pop())
         self.hang_up()
         self.kill()  # its process group need not wait for the nursery
         return None
@@ -74,11 +89,13 @@ class Nursery:
         commands: socket.socket,
         events: asyncio.StreamReader,
         memory_limit: int,
+        printing: Printing,
     ) -> None:
         self.app, self.needs = greeting.app, greeting.needs
         self._commands = commands
         self._events = events
         self._memory_limit = memory_limit
+        self._printing = printing
         self._numbers = count(1)
         self._runners: dict[int, Runner] = {}
 
@@ -91,12 +108,12 @@ class Nursery:
         """
         number = next(self._numbers)
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, self._printing.pipes() as pipes:
             streams = await asyncio.open_unix_connection(sock=ours, limit=2**20)
-            runner = self._runners[number] = Runner(streams)
+            runner = self._runners[number] = Runner(streams, self._printing.contexts)
             request = FORK.pack(lane, needs.number, number)
             with suppress(ConnectionError):  # `run` reports the nursery's death
-                socket.send_fds(self._commands, [request], [theirs.fileno()])
+                socket.send_fds(self._commands, [request], [theirs.fileno(), *pipes])
         try:
             await self._until_open(runner)
         except BaseException:
@@ -158,19 +175,22 @@ async def open_nursery(
     """Import the app in a process of its own, or raise DefinitionError."""
     commands, their_commands = socket.socketpair()
     events, their_events = socket.socketpair()
-    with their_commands, their_events:
+    printing, (environment, credentials) = Printing(Contexts(), stdout), split_environment()
+    with their_commands, their_events, printing.pipes() as (out, err):
         fds = (their_commands.fileno(), their_events.fileno())
         module = [sys.executable, "-P", "-m", "toolrail_worker.runner.nursery"]
         process = subprocess.Popen(
             [*module, target, *map(str, fds), str(memory_limit), *log_settings()],
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            env={
-                name: value for name, value in os.environ.items() if not _CREDENTIAL.fullmatch(name)
-            },
+            stdin=subprocess.PIPE,
+            stdout=out,
+            stderr=err,
+            env=environment,
             pass_fds=fds,
             start_new_session=True,  # so that it survives to clean up when our group is killed
         )
+    assert process.stdin
+    with suppress(BrokenPipeError), process.stdin:
+        process.stdin.write(credentials)
     reader, writer = await asyncio.open_unix_connection(sock=events)
     is_serving = False
     try:
@@ -181,7 +201,7 @@ async def open_nursery(
         if (greeting := FromNursery.FromString(body)).problem:
             raise DefinitionError(greeting.problem)
         is_serving = True
-        yield Nursery(greeting, commands, reader, memory_limit)
+        yield Nursery(greeting, commands, reader, memory_limit, printing)
     finally:
         commands.close()
         writer.close()
@@ -189,6 +209,7 @@ async def open_nursery(
             process.wait(_CLOSING_SECONDS if is_serving else 0)
         process.kill()
         process.wait()
+        printing.finish(0.5)
 
 
 def describe(exit_: Exit) -> str:

@@ -131,6 +131,7 @@ class Attempt(google.protobuf.message.Message):
     CHECKPOINT_FIELD_NUMBER: builtins.int
     IS_HOOK_FIELD_NUMBER: builtins.int
     FILES_FIELD_NUMBER: builtins.int
+    EARLIER_CONTEXTS_FIELD_NUMBER: builtins.int
     token: builtins.bytes
     """Its name."""
     session_id: builtins.str
@@ -167,6 +168,10 @@ class Attempt(google.protobuf.message.Message):
     def files(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.file_pb2.FileInfo]:
         """The session's files that the arguments name."""
 
+    @property
+    def earlier_contexts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Contexts that the session had before, which are scrubbed too. Tools do not get them."""
+
     def __init__(
         self,
         *,
@@ -186,8 +191,9 @@ class Attempt(google.protobuf.message.Message):
         checkpoint: builtins.str | None = ...,
         is_hook: builtins.bool | None = ...,
         files: collections.abc.Iterable[toolrail.v1.file_pb2.FileInfo] | None = ...,
+        earlier_contexts: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "checkpoint", b"checkpoint", "context", b"context", "fence", b"fence", "files", b"files", "is_check", b"is_check", "is_hook", b"is_hook", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "ticket", b"ticket", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "checkpoint", b"checkpoint", "context", b"context", "earlier_contexts", b"earlier_contexts", "fence", b"fence", "files", b"files", "is_check", b"is_check", "is_hook", b"is_hook", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "ticket", b"ticket", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
 
 global___Attempt = Attempt
 

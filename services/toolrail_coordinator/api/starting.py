@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from grpc import StatusCode
 
@@ -34,6 +35,8 @@ from toolrail_coordinator.store.leases import Leases, Start
 from toolrail_coordinator.store.log import stamp
 
 MAX_CONTEXT_BYTES = 2**20
+MAX_CONTEXT_DEPTH = 200
+"""So that a worker can always read a context to scrub it, however deep its own stack is."""
 MAX_INSTRUCTIONS_BYTES = 2**16
 
 
@@ -190,4 +193,9 @@ def context_names(context: str) -> list[str]:
         values = None
     if not isinstance(values, dict):
         raise invalid("`context` must be a JSON object.")
-    return [storable(name) for name in values]
+    level: list[Any] = [values]
+    for _ in range(MAX_CONTEXT_DEPTH):
+        inside = (e for each in level for e in (each.values() if isinstance(each, dict) else each))
+        if not (level := [each for each in inside if isinstance(each, dict | list)]):
+            return [storable(name) for name in values]
+    raise invalid(f"The context is nested more than {MAX_CONTEXT_DEPTH} deep. Flatten it.")

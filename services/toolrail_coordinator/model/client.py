@@ -12,7 +12,7 @@ from typing import Any
 
 import aiohttp
 
-from toolrail.errors import SetupError, without_password
+from toolrail.errors import SetupError, without_password, without_password_of
 from toolrail.payloads import to_json
 from toolrail.tls import trust
 from toolrail_coordinator.core import choice
@@ -182,7 +182,9 @@ class ModelClient:
         if isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError):
             cause = "that is not an http:// or https:// URL"
         else:
-            cause = without_password(" ".join(str(error).split())) or "it did not answer"
+            cause = (
+                without_password_of(self._url, " ".join(str(error).split())) or "it did not answer"
+            )
         return (
             f"Cannot reach the model at {self._shown_url}: {cause}. "
             f"Check that it is running there, and {self._variables}_URL."

@@ -1,6 +1,7 @@
 """A pool of connections to Postgres."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import asyncpg
@@ -8,7 +9,7 @@ import sqlalchemy
 from sqlalchemy import TextClause, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from toolrail.errors import without_password
+from toolrail.errors import without_password, without_password_of
 from toolrail_coordinator.store import urls
 
 Row = sqlalchemy.Row[*tuple[Any, ...]]
@@ -43,6 +44,7 @@ class Database:
     def __init__(self, url: str, connections: int = 10, *, timeout: float | None = 30) -> None:
         dsn = urls.dsn(url)
         self.url = without_password(url)
+        self.without_password = partial(without_password_of, url)
         # asyncpg reads libpq's URLs (sslmode, a socket's folder); SQLAlchemy's own parser does not.
         self.engine = create_async_engine(
             "postgresql+asyncpg://",

@@ -45,9 +45,10 @@ async def _revision(database: Database) -> str:
         if isinstance(error, StoreError) and error.sqlstate == _UNDEFINED_TABLE:
             return ""
         # A URL that does not parse is quoted in pieces, one of which may be the password.
-        cause = error if isinstance(error, StoreError) else "the URL is malformed"
+        is_malformed = not isinstance(error, StoreError)
+        cause = "the URL is malformed" if is_malformed else database.without_password(error)
         remedy = "Check that it is running there, and TOOLRAIL_DATABASE_URL."
-        if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
             remedy = "Check the name in TOOLRAIL_DATABASE_URL, and add sslrootcert=FILE for a CA."
         raise SetupError(f"Cannot use Postgres at {database.url}: {cause}. {remedy}") from error
     revision: str = rows[0][0] if rows else ""

@@ -70,6 +70,7 @@ async def test_a_session_keeps_its_agent_and_user(fleet, client):
         ({"input": "\ud800"}, "INVALID_ARGUMENT", "lone surrogate"),
         ({"input": "x" * 17 * 2**20}, "RESOURCE_EXHAUSTED", "larger than max"),
         ({"user": "a\0b"}, "INVALID_ARGUMENT", "`user`"),
+        ({"context": {"a": json.loads("[" * 200 + "]" * 200)}}, "INVALID_ARGUMENT", "200 deep"),
         ({"context": {"a": object()}}, "INVALID_ARGUMENT", "no JSON form"),
         ({"memory": {"a": float("nan")}}, "INVALID_ARGUMENT", "'a' in `memory` has no JSON form"),
         ({"memory": {1: 1}}, "INVALID_ARGUMENT", "key of `memory` must be a string"),

@@ -12,14 +12,17 @@ from toolrail.context import Context
 from toolrail.errors import ToolError
 from toolrail.files import File, excess, with_files
 from toolrail.hosts import Host, LocalHost
+from toolrail.marks import WITHHELD
 from toolrail.memory import OVERFILLED, overfills
 from toolrail.payloads import is_storable, storable, to_json
+from toolrail.scrubbing import scrubber_for
 from toolrail.signatures import describe_faults
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Finished, Job
 from toolrail_worker.outcomes import InterruptedCallError, set_times
 from toolrail_worker.runner.app import App
 from toolrail_worker.runner.resources import Resources
+from toolrail_worker.runner.withholding import WithheldError, scrubbed_result, withheld_values
 
 MAX_RESULT_BYTES = 16 * 2**20
 _MAX_MESSAGE_CHARACTERS = 2**16
@@ -36,6 +39,7 @@ class Execution:
         self._tool = tool = app.tools[job.tool]
         self._output = app.outputs.get(job.tool)
         self._started = time.time_ns()
+        self._scrubber = scrubber_for(job.attempt)
         self._context = None
         if tool.context_parameter or job.attempt.is_check or job.attempt.is_hook:
             deadline = time.time() + job.deadline - time.monotonic()
@@ -70,15 +74,19 @@ class Execution:
             result = value if isinstance(value, str) else with_files(files, to_json, value)
             memory = self._context.memory.writes() if self._context else {}
         except Exception as error:
-            return self._invalid("it has no JSON form", _traceback(error))
-        if not is_storable(result):
-            return self._invalid("it holds a lone surrogate, which is not text", ascii(result))
-        if len(result) > MAX_RESULT_BYTES // 4 and len(result.encode()) > MAX_RESULT_BYTES:
-            return self._invalid(f"it is larger than {MAX_RESULT_BYTES // 2**20} MiB", result)
-        if faults := self._faults(value, result):
-            return self._invalid(f"it breaks the declared output: {faults}", result)
-        if memory and overfills(self._job.attempt.memory, memory):
-            return self._invalid(OVERFILLED, result)
+            return self._invalid("it has no JSON form", "".join(traceback.format_exception(error)))
+        has_secret_fields = bool(self._output and self._output.secret_fields) or WITHHELD in result
+        if fault := self._fault(value, result, memory):
+            shown = result if is_storable(result) else ascii(result)
+            return self._invalid(fault, "" if has_secret_fields else shown)
+        try:
+            if has_secret_fields:
+                result = self._without_secret_fields(value, result)
+            if scrubber := self._scrubber:
+                result = scrubbed_result(scrubber, result, files, is_text=isinstance(value, str))
+                memory = self._context.memory.writes(scrubber) if self._context else {}
+        except WithheldError as error:
+            return self._invalid(str(error), "")
         outcome = pb.Outcome(ending=pb.ENDING_RETURNED, result=result, memory=memory)
         outcome.is_json = not isinstance(value, str)
         if files:
@@ -94,21 +102,23 @@ class Execution:
         if isinstance(error, ToolError):
             outcome = pb.Outcome(
                 ending=pb.ENDING_REFUSED,
-                error=error.code,
-                cause=_clipped(str(error.message)),
+                error="tool_failed" if self._scrubber.finds(error.code) else error.code,
+                cause=self._fit(str(error.message)),
                 transient=bool(error.retryable),
                 retry_after_seconds=error.retry_after,
-                detail=_traceback(error) if error.__cause__ else None,
+                detail=self._traceback(error) if error.__cause__ else None,
             )
         elif isinstance(error, InterruptedCallError):
-            outcome = pb.Outcome(ending=pb.ENDING_CRASHED, cause=str(error))
+            outcome = pb.Outcome(ending=pb.ENDING_CRASHED, cause=self._fit(str(error)))
         elif isinstance(error, SystemExit | KeyboardInterrupt | ExitError | MemoryError):
             cause = "it ran out of memory" if isinstance(error, MemoryError) else "it tried to exit"
-            outcome = pb.Outcome(ending=pb.ENDING_CRASHED, cause=cause, detail=_traceback(error))
+            outcome = pb.Outcome(
+                ending=pb.ENDING_CRASHED, cause=cause, detail=self._traceback(error)
+            )
         else:
             transient = any(isinstance(e, ConnectionError | TimeoutError) for e in _causes(error))
             outcome = pb.Outcome(
-                ending=pb.ENDING_RAISED, transient=transient, detail=_traceback(error)
+                ending=pb.ENDING_RAISED, transient=transient, detail=self._traceback(error)
             )
         return self.ended(outcome)
 
@@ -122,7 +132,7 @@ class Execution:
         """Only None passes: a check that returns False must not let its call through."""
         outcome = pb.Outcome(ending=pb.ENDING_RETURNED)
         if isinstance(verdict, Approval):
-            outcome.approval.summary = _clipped(verdict.summary)
+            outcome.approval.summary = self._fit(verdict.summary)
             outcome.approval.seconds = verdict.expires or 0
         elif verdict is not None:
             return self.raised(
@@ -133,6 +143,26 @@ class Execution:
             )
         return self.ended(outcome)
 
+    def _fault(self, value: object, result: str, memory: dict[str, str]) -> str | None:
+        if not is_storable(result):
+            return "it holds a lone surrogate, which is not text"
+        if len(result) > MAX_RESULT_BYTES // 4 and len(result.encode()) > MAX_RESULT_BYTES:
+            return f"it is larger than {MAX_RESULT_BYTES // 2**20} MiB"
+        if faults := self._faults(value, result):
+            return f"it breaks the declared output: {faults}"
+        return OVERFILLED if memory and overfills(self._job.attempt.memory, memory) else None
+
+    def _without_secret_fields(self, value: object, result: str) -> str:
+        """Their values are secrets for the rest of the outcome too."""
+        taken: list[Any] = []
+        if self._output and (fields := self._output.secret_fields):
+            try:
+                result, taken = fields.withhold(result, is_text=isinstance(value, str))
+            except (RecursionError, ValueError):
+                raise WithheldError("its secret fields cannot be told from the rest") from None
+        self._scrubber = scrubber_for(self._job.attempt, withheld_values(value, result, taken))
+        return result
+
     def _faults(self, value: object, result: str) -> str | None:
         if self._output is None:
             return None
@@ -141,9 +171,19 @@ class Execution:
         return self._output.faults_of_json(result)
 
     def _invalid(self, cause: str, detail: str) -> Finished:
-        return self.ended(
-            pb.Outcome(ending=pb.ENDING_INVALID_OUTPUT, cause=cause, detail=_clipped(detail))
-        )
+        cause, detail = self._fit(cause), self._fit(detail)
+        return self.ended(pb.Outcome(ending=pb.ENDING_INVALID_OUTPUT, cause=cause, detail=detail))
+
+    def _traceback(self, error: BaseException) -> str:
+        return self._fit("".join(traceback.format_exception(error)))
+
+    def _fit(self, text: str) -> str:
+        """For the log. It is scrubbed first, since a secret cut in two would not be found."""
+        text = self._scrubber.scrub(text)
+        if len(text) > _MAX_MESSAGE_CHARACTERS:
+            half = _MAX_MESSAGE_CHARACTERS // 2
+            text = f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+        return storable(text)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -152,14 +192,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
             return
         yield error
         error = error.__cause__ or error.__context__
-
-
-def _traceback(error: BaseException) -> str:
-    return _clipped("".join(traceback.format_exception(error)))
-
-
-def _clipped(text: str) -> str:
-    if len(text) > _MAX_MESSAGE_CHARACTERS:
-        half = _MAX_MESSAGE_CHARACTERS // 2
-        text = f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
-    return storable(text)

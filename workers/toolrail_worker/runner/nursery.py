@@ -29,7 +29,7 @@ from toolrail.payloads import storable
 from toolrail.resources import Resource
 from toolrail.v1.runner_pb2 import Changing, Exit, FromNursery, FromRunner
 from toolrail_worker.frames import FORK, Lane, frame
-from toolrail_worker.runner import isolated, kernel, shared
+from toolrail_worker.runner import credentials, isolated, kernel, shared
 from toolrail_worker.runner.app import App, load_app
 from toolrail_worker.runner.needs import Needs, needs_of
 from toolrail_worker.runner.resources import Resources, open_resources
@@ -89,20 +89,23 @@ class _Nursery:
             self._deaths.recv(4096)
             self._reap()
         if self._commands in ready:
-            data, fds, _, _ = socket.recv_fds(self._commands, FORK.size, 1)
+            data, fds, _, _ = socket.recv_fds(self._commands, FORK.size, 3)
             if not data:
                 return False
             lane, needs, number = FORK.unpack(data)
-            self._fork(
-                number, self._needs[needs], socket.socket(fileno=fds[0]), lane == Lane.SHARED
-            )
+            self._fork(number, self._needs[needs], fds, lane == Lane.SHARED)
         self._check_memory()
         return True
 
-    def _fork(self, number: int, needs: Needs, link: socket.socket, is_shared: bool) -> None:
-        blame = kernel.Blame()
+    def _fork(self, number: int, needs: Needs, fds: list[int], is_shared: bool) -> None:
+        link, blame = socket.socket(fileno=fds[0]), kernel.Blame()
         link.set_inheritable(False)
-        if pid := os.fork():
+        pid = os.fork()
+        for standard, pipe in enumerate(fds[1:], 1):
+            if not pid:
+                os.dup2(pipe, standard)
+            os.close(pipe)
+        if pid:
             link.close()
             self._runners[pid] = _Runner(number, psutil.Process(pid), blame)
             return
@@ -221,8 +224,10 @@ def main() -> None:
     faulthandler.enable()
     report_imports()
     kernel.die_with_parent()  # until `serve`, which has to outlive the worker to clean up
+    credentials.receive()
     try:
-        app = load_app(target)
+        with credentials.lent_to_exporters():  # an app may set up its own
+            app = load_app(target)
     except DefinitionError as error:
         events.sendall(frame(FromNursery(problem=storable(str(error)))))
         return

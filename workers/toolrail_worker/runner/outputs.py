@@ -8,6 +8,7 @@ from typing import Any
 from jsonschema_rs import ValidationError, validator_for
 
 from toolrail.faults import causes_of
+from toolrail_worker.runner.withholding import SecretFields
 
 _MOST_FAULTS = 10
 _LONGEST_FAULT = 300
@@ -24,6 +25,7 @@ class Output:
     def __init__(self, schema: str) -> None:
         # The model reads the faults, and a result that is wrong may hold what it should not see.
         self._validator = validator_for(json.loads(schema), offline=True, mask="the value")
+        self.secret_fields = SecretFields(json.loads(schema))
 
     def faults_of_json(self, result: str) -> str | None:
         try:

@@ -1,0 +1,227 @@
+"""Taking secrets out of text and JSON. Not a public interface.
+
+What a tool saves for itself, in memory or a checkpoint, is *stowed*: its masks can be turned back
+by an attempt that has the same secret. Such a mask begins with the JSON escape for its bracket,
+which `to_json` never writes, so no text of the model's can pass for one and be given the secret.
+"""
+
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from toolrail.payloads import storable
+from toolrail.secrecy import DISTINCT, LONG, Hidden, secrets_in, spellings
+from toolrail.v1.transport_pb2 import Attempt
+
+_HEAD = 4
+_FEW = 256
+"""Up to this many spellings, one search for each is quicker than looking at each place."""
+
+_JSON_ATOM = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+')
+_STOWED = re.compile(r'\\\\|"\\u005bsecret:([\w.:-]+)#\]"|\\u005bsecret:([\w.:-]+)\]', re.ASCII)
+_AFTER_ESCAPE = re.compile(r"(?:\\[a-z]|%[0-9A-Fa-f]{2})\Z")
+
+
+class _Spelling(NamedTuple):
+    secret: Hidden
+    label: str
+    place: int
+    """Among the spellings under the same label in its context."""
+
+
+class Index:
+    """Every spelling of some secrets."""
+
+    def __init__(self, contexts: Iterable[str] = ()) -> None:
+        self.spellings: dict[str, _Spelling] = {}
+        self.longest = 0
+        self._lengths: dict[str, set[int]] = {}
+        """By their first characters."""
+        self._tiny: set[str] = set()
+        for context in contexts:
+            self.add(secrets_in(context))
+
+    def add(self, secrets: Iterable[Hidden]) -> None:
+        places: dict[str, int] = {}
+        for secret in secrets:
+            label = _label(secret.name)
+            for text in spellings(secret.text):
+                places[label] = place = places.get(label, -1) + 1
+                known = self.spellings.get(text)
+                if not known or (known.secret.is_guess and not secret.is_guess):
+                    self.spellings[text] = _Spelling(secret, label, place)
+                self.longest = max(self.longest, len(text))
+                if len(text) < _HEAD:
+                    self._tiny.add(text)
+                else:
+                    self._lengths.setdefault(text[:_HEAD], set()).add(len(text))
+
+    def find(self, text: str) -> list[tuple[int, str]]:
+        """Where each spelling is, in order, with the longest first of those at one place."""
+        is_few = len(self.spellings) <= _FEW
+        searched = self.spellings if is_few else self._tiny
+        found = [(at, each) for each in searched if each in text for at in _places(each, text)]
+        if not is_few:
+            found += [
+                (at, each)
+                for at in range(len(text))
+                for length in self._lengths.get(text[at : at + _HEAD], ())
+                if (each := text[at : at + length]) in self.spellings
+            ]
+        return sorted(found, key=lambda each: (each[0], -len(each[1])))
+
+    def tag(self, text: str) -> str:
+        """16 bits of a long secret's hash tell it from a new one. A short one's would reveal it."""
+        secret, label, place = self.spellings[text]
+        digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+        return f"{label}:{place}.{digest[:4]}" if len(secret.text) >= LONG else f"{label}:{place}"
+
+
+class Scrubber:
+    def __init__(self, index: Index, public: str = "") -> None:
+        """A value that only its length makes a secret is spared if `public` holds it."""
+        self._index, self._public = index, public
+
+    def __bool__(self) -> bool:
+        return bool(self._index.spellings)
+
+    def finds(self, text: str) -> bool:
+        return any(self._matches(text, self._public))
+
+    def scrub(self, text: str) -> str:
+        return self._replace(text, self._mask, public=self._public) if self else text
+
+    def scrub_json(self, text: str) -> str:
+        """It stays valid JSON. A number that is a secret becomes a string."""
+        return self._in_atoms(text, lambda atom: self._scrub_atom(atom, self._public))
+
+    def stow(self, text: str) -> str:
+        """`scrub_json`, for `restore` to undo."""
+        return self._in_atoms(text, self._stow_atom)
+
+    def stow_key(self, key: str) -> str:
+        """The same for the same key, and another for another."""
+        return self._replace(key, lambda each: f"[secret:{self._index.tag(each)}]") if self else key
+
+    def restore(self, text: str) -> str:
+        """A mask whose secret is not among ours stays."""
+        if not (self and "\\u005bsecret:" in text):
+            return text
+        by_tag = {self._index.tag(each): each for each in reversed(self._index.spellings)}
+
+        def original(found: re.Match[str]) -> str:
+            secret = by_tag.get(found[1] or found[2])
+            if secret is None or (found[1] and not _is_number(secret)):
+                return found[0]
+            return _escaped(secret)
+
+        return _STOWED.sub(original, text)
+
+    def _mask(self, spelling: str) -> str:
+        return f"[secret:{self._index.spellings[spelling].label}]"
+
+    def _matches(self, text: str, public: str) -> Iterator[tuple[int, str]]:
+        for at, each in self._index.find(text):
+            secret = self._index.spellings[each].secret
+            if _stands_alone(each, text, at) and not (secret.is_guess and secret.text in public):
+                yield at, each
+
+    def _replace(
+        self,
+        text: str,
+        mask: Callable[[str], str],
+        keep: Callable[[str], str] = str,
+        public: str = "",
+    ) -> str:
+        pieces, done = [], 0
+        for at, each in self._matches(text, public):
+            if at + len(each) > done:
+                pieces += [keep(text[done:at]), mask(each) if at >= done else self._mask(each)]
+                done = at + len(each)
+        return "".join([*pieces, keep(text[done:])])
+
+    def _in_atoms(self, text: str, change: Callable[[str], str]) -> str:
+        """Change only the strings and numbers in which a spelling begins."""
+        if not (self and (found := self._index.find(text))):
+            return text
+        starts, pieces, done = [at for at, _ in reversed(found)], [], 0
+        for atom in _JSON_ATOM.finditer(text):
+            if starts[-1] < (end := atom.end()):
+                pieces += [text[done : atom.start()], change(atom[0])]
+                done = end
+                while starts and starts[-1] < end:
+                    starts.pop()
+                if not starts:
+                    break
+        return "".join([*pieces, text[done:]])
+
+    def _scrub_atom(self, atom: str, public: str) -> str:
+        text = json.loads(atom) if atom.startswith('"') else atom
+        scrubbed = self._replace(text, self._mask, public=public)
+        return atom if scrubbed == text else f'"{_escaped(scrubbed)}"'
+
+    def _stow_atom(self, atom: str) -> str:
+        def mask(spelling: str) -> str:
+            return f"\\u005bsecret:{self._index.tag(spelling)}]"
+
+        if atom.startswith('"'):
+            return f'"{self._replace(json.loads(atom), mask, _escaped)}"'
+        if atom in self._index.spellings:
+            return f'"{mask(atom)[:-1]}#]"'
+        return self._scrub_atom(atom, "")
+
+
+NO_SECRETS = Scrubber(Index())
+
+
+def scrubber_for(attempt: Attempt, withheld: Iterable[Hidden] = ()) -> Scrubber:
+    """Of its context, the earlier ones that came with it, and what its result has withheld."""
+    contexts = filter(None, (attempt.context, *attempt.earlier_contexts))
+    if withheld:
+        (index := Index(contexts)).add(withheld)
+    elif attempt.context or attempt.earlier_contexts:
+        index = _index_of(*contexts)
+    else:
+        return NO_SECRETS
+    return Scrubber(index, f"{attempt.user}\0{attempt.arguments}")
+
+
+def scrubber_of(context: str) -> Scrubber:
+    return Scrubber(_index_of(context)) if context else NO_SECRETS
+
+
+@functools.lru_cache(maxsize=32)
+def _index_of(*contexts: str) -> Index:
+    return Index(contexts)
+
+
+@functools.lru_cache(maxsize=256)
+def _label(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name[:40], flags=re.ASCII) or "_"
+
+
+def _places(spelling: str, text: str) -> Iterator[int]:
+    at = text.find(spelling)
+    while at >= 0:
+        yield at
+        at = text.find(spelling, at + len(spelling))
+
+
+def _stands_alone(spelling: str, text: str, at: int) -> bool:
+    """A short secret inside a word is chance, and so is a number inside a longer one."""
+    if len(spelling) >= DISTINCT and not spelling.isdigit():
+        return True
+    joins = str.isalnum if len(spelling) < DISTINCT else str.isdigit
+    before, after = text[max(at - 3, 0) : at], text[at + len(spelling) : at + len(spelling) + 1]
+    return not (joins(after) or (joins(before[-1:]) and not _AFTER_ESCAPE.search(before)))
+
+
+def _is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[+-][0-9]+)?", text))
+
+
+def _escaped(text: str) -> str:
+    return storable(json.dumps(text, ensure_ascii=False)[1:-1])

@@ -1,0 +1,109 @@
+"""Which of a context's values are secrets, and the spellings in which one is recognised.
+
+Scrubbing every value would spoil each result that holds "gold" or 3. So a string or an integer, at
+any depth, is a secret if it is marked so, or its name says so, or it is too long to turn up by
+chance. `Plain` overrules the last two.
+"""
+
+import base64
+import html
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import quote, quote_plus, unquote
+
+from toolrail.marks import PLAIN, SECRET, mark_of
+
+LONG = 12
+"""A value of this many characters is a secret whatever its name."""
+DISTINCT = 8
+"""A shorter spelling counts only as a whole word."""
+_SHORTEST_NAMED = 4
+
+_TELLING_NAME = re.compile(
+    r"(?i:password|passwd|passphrase|passcode|secret|token|credential|api[_-]?key)$"
+    r"|(?i:(?:^|[\W_])(?:pass|pwd|pin|otp|cvv|ssn))$"
+)
+_INSIDE = re.compile(
+    r"://[^/:@\s]*+:([^/@\s]++)@|(?:key|token|secret|password)=([^&;\s]+)"
+    r"|^(?:bearer|basic|token) (\S+)$",
+    re.IGNORECASE,
+)
+_NEEDS_NO_ESCAPE = re.compile(r"[\w.~-]*", re.ASCII)
+
+
+class Hidden(NamedTuple):
+    name: str
+    """The context's own key that it is under, which the log holds anyway."""
+    text: str
+    is_guess: bool = False
+    """Only its length makes it a secret."""
+
+
+def secrets_in(context: str) -> Iterator[Hidden]:
+    values = json.loads(context, parse_int=str)
+    for name, value in values.items():
+        for text, is_guess in _leaves(name, value, mark_of(values)):
+            yield Hidden(name, text, is_guess)
+            yield from (Hidden(name, part, is_guess) for part in _parts(text) if part != text)
+
+
+def _leaves(name: str, value: Any, mark: str | None) -> Iterator[tuple[str, bool]]:
+    unseen = [(name, value, mark)]  # not by recursion, since a context may be deeply nested
+    while unseen:
+        name, value, mark = unseen.pop()
+        match value:
+            case dict() if inner := mark_of(value):
+                unseen.append((name, value[inner], inner))
+            case dict():
+                unseen += [(key, value[key], mark) for key in sorted(value)]
+            case list():
+                unseen += [(name, each, mark) for each in value]
+            case float() if mark == SECRET:
+                yield repr(value), False
+            case str() if value.strip() and mark != PLAIN:
+                if mark or (len(value) >= _SHORTEST_NAMED and _TELLING_NAME.search(name)):
+                    yield value, False
+                elif len(value) >= LONG:
+                    yield value, True
+
+
+def _parts(text: str) -> Iterator[str]:
+    """What a tool is likely to use alone: a URL's password, a header's token, a key's line."""
+    if not _NEEDS_NO_ESCAPE.fullmatch(text):
+        yield text.strip()
+        for groups in _INSIDE.findall(text):
+            if len(part := "".join(groups)) >= _SHORTEST_NAMED:
+                yield from (part, unquote(part))
+        yield from (line for each in text.splitlines() if len(line := each.strip()) >= LONG)
+
+
+def spellings(text: str) -> list[str]:
+    """The text itself first, and the rest always in the same order."""
+    raw = text.encode(errors="surrogatepass")
+    found = [text, *_in_base64(raw)]
+    if not _NEEDS_NO_ESCAPE.fullmatch(text):
+        escaped = [_in_json(text), json.dumps(text)[1:-1], html.escape(text)]
+        escaped += [each.replace("/", r"\/") for each in escaped[:2]]
+        # Whether `repr` escapes an apostrophe depends on the rest of the string.
+        escaped += [
+            form(text + tail)[1 : -1 - len(tail)] for form in (repr, ascii) for tail in ("", '"')
+        ]
+        escaped += [repr(raw)[2:-1], repr(raw + b'"')[2:-2]]
+        found += [*escaped, *map(_in_json, escaped), quote(raw), quote(raw, ""), quote_plus(raw)]
+    return list(dict.fromkeys(found))
+
+
+def _in_json(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _in_base64(raw: bytes) -> list[str]:
+    """Alone, and within longer data, where its offset decides which characters it fixes."""
+    found = [base64.b64encode(raw).decode()]
+    for offset, start in enumerate((0, 2, 3)):
+        fixed = base64.b64encode(bytes(offset) + raw)[start : (offset + len(raw)) * 4 // 3]
+        if len(fixed) >= DISTINCT:
+            found.append(fixed.decode())
+    return found + [each.replace("+", "-").replace("/", "_") for each in found]
