@@ -73,7 +73,12 @@ async def test_nothing_of_a_deleted_session_is_in_a_dump(own_fleet):
     assert [each.name for each in (await client.get_stats()).agents] == ["agent"]
     assert not (await client.replay(bystander.session_id)).divergence
     assert (await client.delete_session(run.session_id)).sessions == 0
-    assert (await refusal(client.delete_session(str(uuid.uuid4())))).status == "NOT_FOUND"
+
+    await fleet.sql("UPDATE start_requests SET deleted_at = deleted_at - interval '31 days'")
+    await fleet.sql("INSERT INTO files VALUES ('default', 'stray', '', now() - interval '3 days')")
+    await client.purge_sessions(older_than=timedelta(2))
+    assert (await refusal(client.delete_session(run.session_id))).status == "NOT_FOUND"
+    assert not await fleet.sql("SELECT FROM files")
 
 
 async def test_a_running_session_is_stopped_first_and_its_watchers_end(fleet, client, other_client):

@@ -43,7 +43,7 @@ _LEFT = text(f"""
         CAST(run_id AS text) AS run_id, {_IS_LIVE} OR owner IS NOT NULL AS is_busy
     FROM {_FAMILIES}""")
 _WAS_DELETED = text("""
-    SELECT FROM start_requests
+    SELECT 1 FROM start_requests
     WHERE session_id = :id AND tenant = :tenant AND deleted_at IS NOT NULL LIMIT 1""")
 _TENANTS = text("SELECT tenant FROM sessions UNION SELECT tenant FROM start_requests")
 # A file with no use is a what-if's, or that of an import which failed or is under way.
@@ -62,7 +62,7 @@ _TIDY = text(f"""
             LIMIT 20)
         RETURNING 1
     )
-    SELECT FROM tombstones UNION SELECT FROM strays""")
+    SELECT 1 FROM tombstones UNION SELECT 1 FROM strays""")
 
 
 class Deletions:
