@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-browser screenshot test-mcp test-conformance test-frameworks test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
+.PHONY: demo test test-limits test-browser screenshot test-mcp test-conformance test-frameworks test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
 
 demo: $(INSTALLED)
 	@$(BIN)/toolrail demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-limits: $(INSTALLED)
+	$(BIN)/pytest $(or $(ARGS),tests/limits)
 
 test-browser: $(INSTALLED)
 	scripts/need-chromium.sh

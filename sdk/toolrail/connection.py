@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import os
+import re
 import sys
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
@@ -37,6 +38,8 @@ _CHANNEL_OPTIONS = [
 ]
 # A server that is shutting down ends its streams with CANCELLED.
 _WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_TOO_LARGE = re.compile(r"message larger than max \((\d+) vs\. (\d+)\)")
+"""gRPC's own words."""
 # A worker makes these outside any trace, so each would start one of its own.
 _UNTRACED = ("PublishCatalog", "StageOutcome", "StoreFile")
 
@@ -174,6 +177,11 @@ class Connection:
         """Move to the next address, or raise if trying again is no use."""
         message = error.details() or ""
         if error.code() not in _WORTH_RETRYING:
+            if sizes := _TOO_LARGE.search(message):
+                message = (
+                    f"The request has {int(sizes[1]):,} bytes, and the limit is "
+                    f"{int(sizes[2]) // 2**20} MiB. Pass an id, and let a tool fetch the rest."
+                )
             raise RequestError(error.code().name, message) from None
         outage.note(began)
         if self._channels.turn == turn:

@@ -22,6 +22,7 @@ from toolrail_coordinator.dispatch.dispatcher import Dispatcher
 from toolrail_coordinator.model.models import Models
 from toolrail_coordinator.owner import TICK_SECONDS, Owner
 from toolrail_coordinator.parts import Parts
+from toolrail_coordinator.patience import checking_apart
 from toolrail_coordinator.relay import Relay
 from toolrail_coordinator.retention import Retention
 from toolrail_coordinator.sealing import Sealer
@@ -47,6 +48,7 @@ class Coordinator:
     owner: Owner
     catalogs: Catalogs
     keyring: Keyring
+    max_streams: int
 
 
 async def coordinate(
@@ -69,7 +71,8 @@ async def serve_until_stopped(
 ) -> None:
     """On SIGTERM, refuse new runs and finish those under way. Any that remain are handed over."""
     shutdown = Shutdown(drain_seconds)
-    async with serve(coordinator.service, coordinator.keyring, address, tls) as server:
+    service, keyring = coordinator.service, coordinator.keyring
+    async with serve(service, keyring, address, tls, coordinator.max_streams) as server:
         on_ready()
         await shutdown.asked.wait()
         await server.stop_being_ready()
@@ -86,6 +89,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
     me = f"coordinator-{secrets.token_hex(6)}"
     async with AsyncExitStack() as stack:
         stack.enter_context(exporting("coordinator"))
+        stack.enter_context(checking_apart())
         database, upkeep = Database(settings.database_url), Database(settings.database_url, 4)
         stack.push_async_callback(database.close)
         stack.push_async_callback(upkeep.close)
@@ -153,7 +157,13 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             *([retention.purge_for_ever(timedelta(days))] if days else []),
         ):
             try:
-                yield Coordinator(TurningService(parts, owner, leases), owner, catalogs, keyring)
+                yield Coordinator(
+                    TurningService(parts, owner, leases),
+                    owner,
+                    catalogs,
+                    keyring,
+                    settings.max_streams,
+                )
             finally:
                 await owner.hand_over()
 

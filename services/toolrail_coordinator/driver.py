@@ -18,11 +18,12 @@ from toolrail_coordinator.core import paging, results
 from toolrail_coordinator.core.asking import AskModel
 from toolrail_coordinator.core.batches import TakeBatch
 from toolrail_coordinator.core.commands import accept
-from toolrail_coordinator.core.decide import Record, Rest, RunCalls, alarm, decide
+from toolrail_coordinator.core.decide import Next, Record, Rest, RunCalls, alarm, decide
 from toolrail_coordinator.core.endings import CheckAnswer
 from toolrail_coordinator.core.runs import Call, is_firm
 from toolrail_coordinator.family import Family
 from toolrail_coordinator.in_view import InView
+from toolrail_coordinator.patience import patiently
 from toolrail_coordinator.steps import Steps
 from toolrail_coordinator.store.log import LeaseLostError, Log
 from toolrail_coordinator.surroundings import Surroundings
@@ -75,7 +76,7 @@ class Driver:
             raise LeaseLostError
 
         now = time.time()
-        while isinstance(next_ := decide(log.session, now), Record):
+        while isinstance(next_ := await self._decide(now), Record):
             self._drop_request()
             log.append(next_.event)
         if self._family and self._family.owes_report:
@@ -87,7 +88,7 @@ class Driver:
                 ask = partial(self.steps.ask_model, after_seconds, use_fallback)
                 self._keep_doing({_MODEL: ask})
             case TakeBatch():
-                self._in_view.take_batch()
+                await self._in_view.take_batch()
                 return False
             case CheckAnswer(answer):
                 self._keep_doing({_MODEL: partial(self.steps.check_answer, answer)})
@@ -102,6 +103,14 @@ class Driver:
         await self._wake.wait()
         self._wake.clear()
         return False
+
+    async def _decide(self, now: float) -> Next:
+        """If that takes a thread, a call may meanwhile have moved the log on."""
+        session = self.log.session
+        while True:
+            head, next_ = session.head, await patiently(decide, session, now)
+            if session.head == head:
+                return next_
 
     async def _run_call(self, call: Call) -> None:
         match call.tool.built_in:

@@ -12,6 +12,7 @@ from toolrail_coordinator.core.replies import ModelError
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.scopes import Offer
 from toolrail_coordinator.core.toolbox import Toolbox, is_too_wide
+from toolrail_coordinator.patience import patiently
 from toolrail_coordinator.store.log import Log
 
 _CROWDED = 0.7
@@ -41,7 +42,7 @@ class InView:
             raise ModelError(str(error), transient=True) from error
         self._show(rearranged(session.pinned, pinned) if keeps else pinned)
 
-    def take_batch(self) -> None:
+    async def take_batch(self) -> None:
         session = self._log.session
         try:
             offer = self._catalog().offer(session.run.started.batch.scope)
@@ -49,7 +50,7 @@ class InView:
             offer = Offer([])
         if pinned := batches.pin(session, offer):
             self._log.append(pinned)
-        self._log.append(batches.reply(session, offer))
+        self._log.append(await patiently(batches.reply, session, offer))
 
     def thin_out(self, budget: Budget) -> None:
         """Tools that can be searched for must leave the conversation room."""

@@ -76,6 +76,7 @@ class Settings:
     secret: str
     """What the key that encrypts context values is made from."""
     max_runs: int = 4096
+    max_streams: int = 10_000
     admission_seconds: float = 5
     worker_wait_seconds: float = 60
     retention_days: float | None = None

@@ -4,15 +4,18 @@ import asyncio
 import logging
 import random
 import time
+from contextlib import suppress
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core import choice
 from toolrail_coordinator.core.asking import diagnose
 from toolrail_coordinator.core.budget import Budget, budget_for
+from toolrail_coordinator.core.effort import CostlyError, briefly
 from toolrail_coordinator.core.replies import ModelError, Reply
 from toolrail_coordinator.core.validation import read_reply, review_call
 from toolrail_coordinator.in_view import InView
 from toolrail_coordinator.observing.spans import chat_traceparent
+from toolrail_coordinator.patience import patiently
 from toolrail_coordinator.signals import Draft
 from toolrail_coordinator.store.log import Log
 from toolrail_coordinator.surroundings import Surroundings
@@ -42,17 +45,13 @@ class Steps:
         await log.commit(self._last_request)  # never more than a step ahead of Postgres
         try:
             self._in_view.pin()
-            reply = await self._request(use_fallback)
+            replied = await self._read(await self._request(use_fallback))
         except ModelError as error:
             self._attempts.discard_early()
             error.failed.of_fallback = use_fallback
             logger.warning("%s.", diagnose(log.session, self._budget, error.failed))
             log.append(pb.Event(model_failed=error.failed))
             return
-        replied = read_reply(log.session, reply)
-        unseen = [call.name for call in replied.calls if call.name not in log.session.tools]
-        if unseen and self._in_view.add(unseen):  # the agent has it, though it was not shown
-            replied = read_reply(log.session, reply)
         replied.first_token_seconds = self._first_token_seconds
         choice.enforce(log.session, replied)
         log.append(pb.Event(model_replied=replied))
@@ -67,6 +66,14 @@ class Steps:
             except ModelError as error:
                 checked = pb.AnswerChecked(failure=error.failed.message)
         log.append(pb.Event(answer_checked=checked))
+
+    async def _read(self, reply: Reply) -> pb.ModelReplied:
+        session = self._log.session
+        replied = await patiently(read_reply, session, reply)
+        unseen = [call.name for call in replied.calls if call.name not in session.tools]
+        if unseen and self._in_view.add(unseen):  # the agent has it, though it was not shown
+            return await patiently(read_reply, session, reply)
+        return replied
 
     async def _request(self, use_fallback: bool) -> Reply:
         log, session, agent = self._log, self._log.session, self._log.session.agent
@@ -99,7 +106,8 @@ class Steps:
                 self._surroundings.on_transient()
             if len(reply.calls) > opened and elapsed > _EARLY_START_SECONDS:
                 opened = len(reply.calls)
-                self._start_early(reply)
+                with suppress(CostlyError):  # the rest start when the reply has been read
+                    briefly(self._start_early, reply)
 
         body = session.prompt.body(request)
         await model.complete(body, session, chat_traceparent(session.run), reply, on_progress)

@@ -13,6 +13,7 @@ from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.core.trials.script import CutShortError, Script, returned
 from toolrail_coordinator.in_memory import InMemory
 from toolrail_coordinator.parts import Parts
+from toolrail_coordinator.patience import patiently
 from toolrail_coordinator.store.ids import new_id
 from toolrail_coordinator.surroundings import Attempter, Model
 
@@ -93,7 +94,7 @@ class Trial(Attempter):
         return CutShortError(f"There is no result for this call of {call.made.name}, and {why}.")
 
     async def _model(self, name: str) -> Model:
-        for event in self._script.before_request(self.session):
+        for event in await patiently(self._script.before_request, self.session):
             if event.HasField("cancel_requested"):
                 self._memory.post(event)
                 await asyncio.Future()  # the driver cancels this task

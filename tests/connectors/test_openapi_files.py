@@ -96,7 +96,7 @@ def test_a_3_0_schema_keeps_its_meaning_in_a_request(tmp_path):
     )
     app = load(OpenAPI(path, URL))
     check_app(app.spec)
-    is_valid = compile_schema(app.spec.tools[0].parameters).validator.is_valid
+    is_valid = compile_schema(app.spec.tools[0].parameters).accepts
     leaf = {"size": 1, "nullable": None, "next": None}
     assert is_valid({"body": {"size": 0.5, "nullable": "a", "next": leaf, "kids": [leaf]}})
     for wrong in ({}, {"size": 0}, leaf | {"nullable": "b"}, leaf | {"kids": [{"size": -1}]}):

@@ -39,7 +39,7 @@ def taking(hint):
 
 
 def accepts(made, **arguments):
-    return Schema(made.spec.parameters).validator.is_valid(arguments)
+    return Schema(made.spec.parameters).accepts(arguments)
 
 
 @pytest.mark.parametrize(

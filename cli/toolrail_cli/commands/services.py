@@ -29,6 +29,9 @@ def coordinator(
     max_runs: Annotated[
         int, setting("max-runs", "Runs at once, before starts queue.", min=1)
     ] = 4096,
+    max_streams: Annotated[
+        int, setting("max-streams", "Streams that one tenant may hold open.", min=1)
+    ] = 10_000,
     admission_seconds: Annotated[
         float, setting("admission-seconds", "How long a start may queue.", min=0)
     ] = 5,
@@ -73,6 +76,7 @@ def coordinator(
         keys=given_keys(key, worker=os.getenv("TOOLRAIL_WORKER_KEY", "").strip()),
         secret=os.environ.get("TOOLRAIL_SECRET_KEY") or key,
         max_runs=max_runs,
+        max_streams=max_streams,
         admission_seconds=admission_seconds,
         worker_wait_seconds=worker_wait_seconds,
         retention_days=retention_days,

@@ -24,8 +24,10 @@ from toolrail_coordinator.api.access import authorise, narrow, user_of
 from toolrail_coordinator.api.keying import KeyService
 from toolrail_coordinator.api.reading import ReadingService
 from toolrail_coordinator.api.refusals import RefusalError
+from toolrail_coordinator.api.streams import Streams
 from toolrail_coordinator.api.tracing import serving
 from toolrail_coordinator.core.state import DamagedLogError
+from toolrail_coordinator.settings import Settings
 from toolrail_coordinator.store.database import StoreError
 from toolrail_coordinator.store.keys import Keyring, RevokedError
 from toolrail_coordinator.store.reading import DeletedError
@@ -59,11 +61,15 @@ class Server:
 
 @asynccontextmanager
 async def serve(
-    service: ReadingService, keyring: Keyring, address: str, tls: ServerTls | None = None
+    service: ReadingService,
+    keyring: Keyring,
+    address: str,
+    tls: ServerTls | None = None,
+    max_streams: int = Settings.max_streams,
 ) -> AsyncIterator[Server]:
     """Listen on `address` for the length of the block."""
     server = grpc.aio.server(options=_OPTIONS)
-    gate = _Gate(service, keyring)
+    gate = _Gate(service, keyring, Streams(max_streams))
     handlers = {method.name: gate.handler(method) for method in SERVICE.methods}
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
@@ -93,13 +99,14 @@ def check_port(host: str, port: int) -> None:
 
 
 class _Gate:
-    def __init__(self, service: ReadingService, keyring: Keyring) -> None:
-        self._service, self._keyring = service, keyring
+    def __init__(self, service: ReadingService, keyring: Keyring, streams: Streams) -> None:
+        self._service, self._keyring, self._streams = service, keyring, streams
 
     def handler(self, method: Any) -> Any:
         name, keyring = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower(), self._keyring
         answer = getattr(self._service, name, getattr(KeyService(keyring), name, _needs_the_stack))
         path, is_tracing = f"{SERVICE.full_name}/{method.name}", exports("traces")
+        held_open = self._streams.counter(method)
 
         async def unary(request: Any, context: Context) -> Any:
             try:
@@ -107,7 +114,8 @@ class _Gate:
                 key = await authorise(keyring, metadata, method.name)
                 async with keyring.until_revoked(key):
                     await self._check_user(key.tenant, metadata, method.name, request)
-                    with serving(path, str(metadata.get("traceparent", "")), is_tracing):
+                    traceparent = str(metadata.get("traceparent", ""))
+                    with held_open(key.tenant, request), serving(path, traceparent, is_tracing):
                         return await answer(key.tenant, request)
             except Exception as error:
                 await _abort(context, error)
@@ -118,9 +126,10 @@ class _Gate:
                 key = await authorise(keyring, metadata, method.name)
                 async with keyring.until_revoked(key):
                     await self._check_user(key.tenant, metadata, method.name, request)
-                    async with aclosing(answer(key.tenant, request)) as responses:
-                        async for response in responses:
-                            await context.write(response)
+                    with held_open(key.tenant, request):
+                        async with aclosing(answer(key.tenant, request)) as responses:
+                            async for response in responses:
+                                await context.write(response)
             except Exception as error:
                 if not context.done():
                     await _abort(context, error)

@@ -189,7 +189,9 @@ def context_names(context: str) -> list[str]:
         raise invalid("The context is larger than 1 MiB. Pass an id, and let the tool fetch it.")
     try:
         values = json.loads(context or "{}")
-    except (ValueError, RecursionError):
+    except RecursionError:
+        raise invalid("`context` is past the limit on nesting. Make it flatter.") from None
+    except ValueError:
         values = None
     if not isinstance(values, dict):
         raise invalid("`context` must be a JSON object.")

@@ -18,6 +18,7 @@ from toolrail_coordinator.core.trials.recording import Recording
 from toolrail_coordinator.core.trials.script import Script
 from toolrail_coordinator.core.trials.variation import vary
 from toolrail_coordinator.core.trials.what_if import WhatIf
+from toolrail_coordinator.patience import in_a_thread, patiently
 from toolrail_coordinator.trial import Trial
 
 
@@ -32,14 +33,12 @@ class TryingService(ForkingService):
         agent = request.variation.agent or row.agent
         catalog = await self._varied(tenant, request.variation, agent)
         likeness = Likeness(catalog.toolbox(agent), ignores_wording=request.ignore_wording)
-        script = await self._reader.go_through(
-            tenant,
-            row.id,
-            row.head,
-            lambda events: WhatIf(Recording(row.id, events, row.head), likeness, request),
+        events = await self._reader.go_through(tenant, row.id, row.head, list)
+        script = await in_a_thread(
+            lambda: WhatIf(Recording(row.id, iter(events), row.head), likeness, request)
         )
         trial = await self._try(tenant, catalog, agent, script, request.variation)
-        report = await asyncio.to_thread(script.comparison.report, trial.session, trial.live)
+        report = await in_a_thread(script.comparison.report, trial.session, trial.live)
         report.trial.CopyFrom(trial.report)
         for part in _in_parts(report):
             yield part
@@ -49,11 +48,11 @@ class TryingService(ForkingService):
         agent = request.variation.agent or request.case.agent
         catalog = await self._varied(tenant, request.variation, agent)
         try:
-            script = Expectation(request.case, catalog.toolbox(agent).tools)
+            script = await patiently(Expectation, request.case, catalog.toolbox(agent).tools)
         except CaseError as error:
             raise invalid(str(error)) from error
         trial = await self._try(tenant, catalog, agent, script, request.variation)
-        verdict = script.verdict(trial.session, trial.live, trial.report.cut_short)
+        verdict = await patiently(script.verdict, trial.session, trial.live, trial.report.cut_short)
         verdict.trial.CopyFrom(trial.report)
         return verdict
 

@@ -1,5 +1,6 @@
 """Which version of each agent and tool is current, given what one tenant's workers published."""
 
+import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +10,13 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from toolrail.v1.batch_pb2 import Scope
 from toolrail.v1.catalog_pb2 import EFFECT_READ, Agent, App, Holdup, Tool
 from toolrail_coordinator.core import built_ins
-from toolrail_coordinator.core.schemas import compile_schema
+from toolrail_coordinator.core.schemas import UncheckedError, compile_schema
 from toolrail_coordinator.core.scopes import Offer
 from toolrail_coordinator.core.toolbox import Toolbox, matches
+from toolrail_coordinator.core.weights import levels
+
+MAX_SCHEMA_BYTES = 2**20
+MAX_SCHEMA_DEPTH = 200
 
 _MOST_OFFERS = 256
 
@@ -213,9 +218,17 @@ def check_app(app: App) -> None:
 
 
 def _check_schema(schema: str, subject: str) -> None:
+    if len(schema.encode()) > MAX_SCHEMA_BYTES:
+        raise CatalogError(f"{subject} past the limit of {MAX_SCHEMA_BYTES // 2**20} MiB.")
     try:
+        if sum(1 for _ in levels(json.loads(schema))) > MAX_SCHEMA_DEPTH:
+            raise RecursionError
         compile_schema(schema)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise CatalogError(f"{subject} past the limit of {MAX_SCHEMA_DEPTH} levels.") from None
+    except UncheckedError as error:
+        raise CatalogError(f"{subject} too complex: {error}.") from error
+    except ValueError as error:
         cause = str(error).partition("\n")[0]
         raise CatalogError(f"{subject} not a valid JSON Schema: {cause}.") from error
 

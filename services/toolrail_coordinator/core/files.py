@@ -55,7 +55,7 @@ def _strangers(tool: Tool, arguments: Any, named: list[FileInfo]) -> str:
     for each in subschemas(schema):
         if each.get("pattern") == PATTERN:
             each["enum"] = [file.id for file in named]
-    is_valid = Schema(json.dumps(schema)).validator.is_valid(arguments)
+    is_valid = Schema(json.dumps(schema)).accepts(arguments)
     return "" if is_valid else "The arguments name a file that this session does not have."
 
 

@@ -9,11 +9,10 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from jsonschema_rs import ValidationErrorKind as Kind
-
 from toolrail.payloads import to_json
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import Tool
+from toolrail_coordinator.core import effort
 from toolrail_coordinator.core.decoding.values import fraction, write, write_document
 from toolrail_coordinator.core.messages import digest_of
 from toolrail_coordinator.core.runs import Call
@@ -34,7 +33,6 @@ _HOW = (
     f'To pass a value without copying it, write {{"{KEY}": "r3"}} for result r3, "r3/items/0" for '
     'a part of it, or "memory/KEY" for a key of working memory.'
 )
-_NAMES_ONLY = Kind.Required | Kind.AdditionalProperties | Kind.UnevaluatedProperties
 # Models that see "string" among a parameter's types may write the reference as one.
 _IN_A_STRING = re.compile(rf'\s*\{{\s*"{KEY}"\s*:\s*"([^"\\]*)"\s*\}}\s*')
 
@@ -65,6 +63,7 @@ def resolve(
         source = locate(written, session.calls, session.memory())
         if source.call and not source.call.succeeded:
             raise SourceError(f"{name}: {source.name} is a failure, not a value.")
+        effort.spend_on_reading(len(source.text))
         reference = call.references.add(parameter=name, source=written)
         values[name], reference.as_text = _choose_reading(tool, arguments | values, name, source)
         text = write_document(values[name]) if source.path else _spell(source, reference)
@@ -121,12 +120,7 @@ def _choose_reading(
 
 
 def _broken_rule(tool: Tool, arguments: dict[str, Any], name: str | None) -> str | None:
-    """Under one parameter, or at the root. The validator's own words would quote the values."""
-    for error in compile_schema(tool.parameters).validator.iter_errors(arguments):
-        is_ours = error.instance_path[:1] == ([name] if name else [])
-        if is_ours and (name or not isinstance(error.kind, _NAMES_ONLY)):
-            return f"/{'/'.join(map(str, error.schema_path))[:200]}"
-    return None
+    return compile_schema(tool.parameters).broken_rule(arguments, name)
 
 
 def _spell(source: Source, reference: pb.Reference) -> str:

@@ -21,15 +21,19 @@ __all__ = [
     "ModelError",
     "Reply",
     "WrittenCall",
+    "check_calls",
     "error_text",
     "is_transient_status",
 ]
 
 MAX_STREAM_BYTES = 256 * 2**20
+MAX_TEXT_CHARACTERS = 16 * 2**20
+MAX_CALLS = 10_000
 REPLACEMENT = "\ufffd"
 CUT_OFF = ("length", "content_filter")
 """The finish reasons of a reply that the model did not finish."""
 
+_MOST_UNFINISHED_TEXT = 2**17
 _OTHER_WORDS_FOR_LENGTH = ("max_tokens", "max_output_tokens", "model_length")
 
 
@@ -48,11 +52,18 @@ class _Text:
 
     def __init__(self) -> None:
         self.pieces: list[str] = []
+        self.size = 0
         self.was_altered = False
         self._decoder = codecs.getincrementaldecoder("utf-16-le")("replace")
 
     def add(self, piece: str, *, is_last: bool = False) -> None:
         if text := self._decoder.decode(piece.encode("utf-16-le", "surrogatepass"), is_last):
+            self.size += len(text)
+            if self.size > MAX_TEXT_CHARACTERS:
+                message = (
+                    f"The reply's text is past the limit of {MAX_TEXT_CHARACTERS // 2**20} MiB."
+                )
+                raise ModelError(message, transient=False)
             self.pieces.append(text)
             if REPLACEMENT in text and text.count(REPLACEMENT) > piece.count(REPLACEMENT):
                 self.was_altered = True
@@ -88,8 +99,12 @@ class Reply:
             self._read_event(kind, event)
         self.text.add("", is_last=True)
         self.reasoning.add("", is_last=True)
-        if not (self.done or self.finish_reason or self.calls or has_calls(str(self.text))):
+        if not (self.done or self.finish_reason or self.calls or self._has_calls_in_text()):
             raise ModelError("The model's stream ended before its reply did.", transient=True)
+
+    def _has_calls_in_text(self) -> bool:
+        """This runs on the event loop, so a long text counts as broken off."""
+        return self.text.size <= _MOST_UNFINISHED_TEXT and has_calls(str(self.text))
 
     def _read_event(self, kind: bytes, data: bytes) -> None:
         if self.done or data == DONE:
@@ -155,12 +170,18 @@ class Reply:
         if not isinstance(arguments, str):
             raise TypeError("its arguments are not text")
         self._assembly.add(index, str(id or ""), str(name), arguments)
+        check_calls(len(self.calls))
 
     def _finish(self, reason: str) -> None:
         if reason in ("abort", "error"):
             raise ModelError("The model server gave up on the reply.", transient=True)
         if self.finish_reason not in CUT_OFF:  # a later "stop" does not make the reply whole
             self.finish_reason = "length" if reason in _OTHER_WORDS_FOR_LENGTH else reason
+
+
+def check_calls(count: int) -> None:
+    if count > MAX_CALLS:
+        raise ModelError(f"The reply is past the limit of {MAX_CALLS:,} calls.", transient=False)
 
 
 def _error_body(data: bytes) -> Any:

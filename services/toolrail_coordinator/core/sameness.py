@@ -6,9 +6,11 @@ any depth, a set has no order, and a numeric string is its number where the sche
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import count
 from typing import Any
 
 from toolrail.contracts import USER_FIELD
@@ -18,6 +20,7 @@ from toolrail.v1.catalog_pb2 import Tool
 from toolrail_coordinator.core.decoding.values import fraction, integer, spelling
 from toolrail_coordinator.core.schemas import compile_schema, forms_of, types_of
 
+_MOST_NESTED_DEFAULTS = 10_000
 _FIELD = re.compile(r"\{([^{}]*)\}")
 _COLON_THEN_FIELD = re.compile(r":[^{}]*\{")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*+")
@@ -43,11 +46,11 @@ def keys_of(tool: Tool, arguments: dict[str, Any], user: str) -> list[str]:
     reader = _Reader(compile_schema(tool.parameters).root)
     forms = _possible(forms_of(reader.root, reader.root), arguments)
 
-    def spell(field: re.Match[str]) -> str:
-        value = user if field[1] == USER_FIELD else reader.member(arguments, field[1], forms)
+    def spell(found: re.Match[str]) -> str:
+        value = user if found[1] == USER_FIELD else reader.member(arguments, found[1], forms)
         text = storable(value if isinstance(value, str) else spelling(value))
         # Only where it must be: another tool may name the same key by one parameter.
-        if _COLON_THEN_FIELD.search(field.string, field.end()):
+        if _COLON_THEN_FIELD.search(found.string, found.end()):
             return text.replace("\\", "\\\\").replace(":", "\\:")
         return text
 
@@ -59,6 +62,8 @@ class _Reader:
     root: dict[str, Any]
     filling: tuple[int, ...] = ()
     """The schemas whose defaults are being read. A recursive type's would have no end."""
+    nested: Iterator[int] = field(default_factory=count)
+    """Counts the defaults within defaults, which a few `$ref`s can double at every level."""
 
     def read(self, value: Any, schemas: Any) -> Any:
         if not isinstance(value, dict | list | str | Decimal):
@@ -78,15 +83,19 @@ class _Reader:
         if name in value:
             return self.read(value[name], schemas)
         if form := self._with_default(schemas):
-            return _Reader(self.root, (*self.filling, id(form))).read(form["default"], schemas)
+            return _Reader(self.root, (*self.filling, id(form)), self.nested).read(
+                form["default"], schemas
+            )
         return None
 
     def _object(self, value: dict[str, Any], forms: _Forms) -> dict[str, Any]:
         absent = {name for form in forms for name in form.get("properties", ())} - value.keys()
-        filled = [name for name in absent if self._with_default(_of_member(name, forms))]
+        filled = [name for name in sorted(absent) if self._with_default(_of_member(name, forms))]
         return {name: self.member(value, name, forms) for name in (*value, *filled)}
 
     def _with_default(self, schemas: list[Any]) -> dict[str, Any] | None:
+        if self.filling and next(self.nested) > _MOST_NESTED_DEFAULTS:
+            return None
         forms = forms_of(schemas, self.root)
         return next((e for e in forms if "default" in e and id(e) not in self.filling), None)
 

@@ -1,26 +1,46 @@
-"""JSON Schemas, compiled: whether a value fits, and every way in which it does not."""
+"""JSON Schemas, compiled: whether a value fits, and every way in which it does not.
+
+A check that is sure to be quick is made here. Any other goes to `Schema.apart`, if that is set.
+"""
 
 import functools
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, ClassVar
 
 import jsonschema_rs
 from jsonschema_rs import ValidationError
 from jsonschema_rs import ValidationErrorKind as Kind
 
 from toolrail.faults import branches_of, causes_of
+from toolrail_coordinator.core import effort
 from toolrail_coordinator.core.decoding.conversions import convert
 from toolrail_coordinator.core.decoding.values import fraction, not_finite, write
+from toolrail_coordinator.core.weights import Weight, target
 
 BRANCHES = ("anyOf", "oneOf", "allOf")
+MAX_CHECK_SECONDS = 2
+MAX_CHECK_BYTES = 2**30
 
+_STEP_SECONDS = 5e-8
+_FAULT_SECONDS = 1e-5
+"""A step that finds a fault, or compiles."""
+_MOST_SECONDS_HERE = 0.2
+_NAMES_ONLY = Kind.Required | Kind.AdditionalProperties | Kind.UnevaluatedProperties
 _MOST_FAULTS = 50
 _MOST_NAMES = 50
 _SUBSCHEMAS = frozenset({"$ref", "allOf", "anyOf", "oneOf", "if", "dependencies"})
+
+
+class UncheckedError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"checking against the schema passed the limit of {MAX_CHECK_SECONDS} s or "
+            f"{MAX_CHECK_BYTES // 2**30} GiB"
+        )
 
 
 @dataclass(slots=True)
@@ -40,7 +60,11 @@ class Schema:
         ValueError: It is not a valid JSON Schema.
     """
 
+    apart: ClassVar[Callable[[list[Any]], Any] | None] = None
+    """Gets the `answer` to a question in another process, or raises `UncheckedError`."""
+
     def __init__(self, text: str, formats: dict[str, Callable[[str], bool]] | None = None) -> None:
+        effort.spend_on_reading(len(text))
         schema = json.loads(text, parse_float=_double, parse_constant=not_finite)
         if not isinstance(schema, dict):
             raise ValueError("it is not a JSON object")
@@ -49,21 +73,79 @@ class Schema:
             # Older drafts ignore that keyword, and theirs cannot see into subschemas.
             if "/draft-0" in str(schema.get("$schema")) and _SUBSCHEMAS.isdisjoint(schema):
                 schema["additionalProperties"] = schema["unevaluatedProperties"]
-        self.validator = jsonschema_rs.validator_for(
-            schema, offline=True, formats=formats, validate_formats=True if formats else None
-        )
+        self.root, self._text, self._formats = schema, text, formats
+        self._weight, self._is_bounded = Weight(schema), False
+        if _is_done_here(self._weight.of_compiling * _FAULT_SECONDS):
+            self._compile()
+        elif problem := self._ask("compile"):
+            raise ValueError(problem)
         self.names = list(schema.get("properties", ()))
-        self.root = schema
 
     def fit(self, value: Any) -> Fit:
-        """Converts what has one reading, in place, and names the faults that are left."""
-        if self.validator.is_valid(value):
+        """Converts what has one reading, perhaps in place, and names the faults that are left."""
+        steps = self._steps(value)
+        if _is_done_here(steps * _STEP_SECONDS) and self._validator.is_valid(value):
             return Fit(value, [])
-        value, repairs = convert(value, self.validator)
-        return Fit(value, repairs, self._faults(value))
+        if _is_done_here(steps * _FAULT_SECONDS):
+            value, repairs = convert(value, self._validator)
+            return Fit(value, repairs, self._faults(value))
+        try:
+            repaired, repairs, faults = self._ask("fit", value)
+        except UncheckedError as error:
+            return Fit(value, [], f"The value was not accepted: {error}. Make it smaller.")
+        return Fit(repaired if repairs else value, repairs, faults)
+
+    def accepts(self, value: Any) -> bool:
+        if _is_done_here(self._steps(value) * _STEP_SECONDS):
+            return self._validator.is_valid(value)
+        try:
+            return bool(self._ask("accepts", value))
+        except UncheckedError:
+            return False
+
+    def broken_rule(self, value: Any, name: str | None) -> str | None:
+        """Under one property, or at the root. The validator's own words would quote the value."""
+        steps = self._steps(value)
+        if _is_done_here(steps * _STEP_SECONDS) and self._validator.is_valid(value):
+            return None
+        if not _is_done_here(steps * _FAULT_SECONDS):
+            try:
+                return self._ask("broken_rule", value, name) or None
+            except UncheckedError as error:
+                return f"some point ({error})"
+        for fault in self._validator.iter_errors(value):
+            is_ours = fault.instance_path[:1] == ([name] if name else [])
+            if is_ours and (name or not isinstance(fault.kind, _NAMES_ONLY)):
+                return f"/{'/'.join(map(str, fault.schema_path))[:200]}"
+        return None
+
+    def _compile(self) -> None:
+        compile_with = functools.partial(
+            jsonschema_rs.validator_for,
+            self.root,
+            offline=True,
+            formats=self._formats,
+            validate_formats=True if self._formats else None,
+        )
+        try:
+            self._validator = compile_with(pattern_options=jsonschema_rs.RegexOptions())
+            self._is_bounded = True
+        except ValueError:  # lookaround and backreferences need the engine that backtracks
+            self._validator = compile_with()
+
+    def _steps(self, value: Any) -> float:
+        if not Schema.apart:
+            return 0
+        most = _MOST_SECONDS_HERE / _STEP_SECONDS
+        return self._weight.of_checking(value, most) if self._is_bounded else math.inf
+
+    def _ask(self, method: str, *arguments: Any) -> Any:
+        effort.spend(math.inf)
+        assert Schema.apart
+        return Schema.apart([self._text, method, *arguments])
 
     def _faults(self, value: Any) -> str:
-        found = (each for error in self.validator.iter_errors(value) for each in causes_of(error))
+        found = (each for error in self._validator.iter_errors(value) for each in causes_of(error))
         errors = list(islice(found, _MOST_FAULTS + 1))
         sentences = list(dict.fromkeys(map(_sentence, errors[:_MOST_FAULTS])))
         if len(errors) > _MOST_FAULTS:
@@ -76,6 +158,23 @@ class Schema:
 compile_schema = functools.lru_cache(maxsize=4096)(Schema)
 
 
+def answer(text: str, method: str, *arguments: Any) -> Any:
+    """What a `Schema` in another process has asked, as JSON values."""
+    try:
+        schema = compile_schema(text)
+    except (ValueError, RecursionError) as error:
+        return str(error)
+    match method:
+        case "fit":
+            fit = schema.fit(*arguments)
+            return [fit.value if fit.repairs else None, fit.repairs, fit.faults]
+        case "accepts":
+            return schema.accepts(*arguments)
+        case "broken_rule":
+            return schema.broken_rule(*arguments)
+    return None
+
+
 def forms_of(schema: Any, root: Any, through: Sequence[str] = BRANCHES) -> list[dict[str, Any]]:
     """A schema or a list of them, and all that they lead to by `$ref` and the given keywords."""
     found: dict[int, dict[str, Any]] = {}
@@ -85,7 +184,7 @@ def forms_of(schema: Any, root: Any, through: Sequence[str] = BRANCHES) -> list[
             pending += each
         elif isinstance(each, dict) and id(each) not in found:
             found[id(each)] = each
-            pending += filter(None, (_target(each.get("$ref"), root), *map(each.get, through)))
+            pending += filter(None, (target(each.get("$ref"), root), *map(each.get, through)))
     return list(found.values())
 
 
@@ -94,16 +193,11 @@ def types_of(forms: list[dict[str, Any]]) -> set[str]:
     return {name for each in named for name in (each if isinstance(each, list) else [each])}
 
 
-def _target(reference: object, root: Any) -> Any:
-    if not (isinstance(reference, str) and reference.partition("/")[0] == "#"):
-        return None
-    place = root
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(place, list):
-            place = {str(number): each for number, each in enumerate(place)}
-        key = step.replace("~1", "/").replace("~0", "~")
-        place = place.get(key) if isinstance(place, dict) else None
-    return place
+def _is_done_here(seconds: float) -> bool:
+    if Schema.apart and seconds > _MOST_SECONDS_HERE:
+        return False
+    effort.spend(min(seconds, _MOST_SECONDS_HERE))
+    return True
 
 
 def _double(text: str) -> float:

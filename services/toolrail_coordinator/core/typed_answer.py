@@ -16,6 +16,7 @@ from decimal import Decimal
 from typing import Any
 
 from toolrail.payloads import storable
+from toolrail_coordinator.core import effort
 from toolrail_coordinator.core.decoding.literals import Cursor, CutOffError, UnreadableError
 from toolrail_coordinator.core.decoding.quoting import end_of_thinking
 from toolrail_coordinator.core.decoding.values import read_plain, spelling, write
@@ -44,6 +45,7 @@ class _Candidate:
 
 def read_answer(text: str, schema: str) -> tuple[str, str | None]:
     """The answer as JSON text and None, or "" and what to tell the model."""
+    effort.spend_on_reading(len(text))
     compiled = compile_schema(schema)
     try:
         return _choose(_candidates(text), compiled)

@@ -16,17 +16,19 @@ from typing import Any
 from toolrail.payloads import storable
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
-from toolrail_coordinator.core import files, references
+from toolrail_coordinator.core import effort, files, references
 from toolrail_coordinator.core.decoding.arguments import read_arguments
 from toolrail_coordinator.core.decoding.fragments import told_apart
 from toolrail_coordinator.core.decoding.quoting import split_thinking
 from toolrail_coordinator.core.decoding.text_calls import IN_DOUBT, calls_ending, calls_in_text
 from toolrail_coordinator.core.decoding.values import write
-from toolrail_coordinator.core.replies import CUT_OFF, REPLACEMENT, Reply, WrittenCall
+from toolrail_coordinator.core.replies import CUT_OFF, REPLACEMENT, Reply, WrittenCall, check_calls
 from toolrail_coordinator.core.sameness import are_same, keys_of
 from toolrail_coordinator.core.schemas import compile_schema
 from toolrail_coordinator.core.sources import SourceError
 from toolrail_coordinator.core.state import Session
+
+MAX_ARGUMENT_CHARACTERS = 16 * 2**20
 
 _MOST_NAMES = 50
 _MOST_REPAIRS = 50
@@ -34,6 +36,7 @@ _NO_NAME = "unnamed"
 """Servers refuse a history in which a call has an empty name."""
 
 _TRUNCATED = "The call was cut off before its end, so it did not run. Call again, more briefly."
+_TOO_LONG = f"The arguments are past the limit of {MAX_ARGUMENT_CHARACTERS // 2**20} MiB."
 _NOT_TEXT = "The arguments hold half of a surrogate pair, which is not text."
 _SENT_AGAIN = "dropped a repeat of the call under the same id"
 _CALL_AGAIN = "Say what you are changing, then call again."
@@ -43,16 +46,21 @@ _Ids = dict[str, list[pb.Call]]
 
 
 def read_reply(session: Session, reply: Reply) -> pb.ModelReplied:
-    """A finished reply, as the log will hold it."""
+    """A finished reply, as the log will hold it. Raises `ModelError` for too many calls."""
+    effort.spend_on_reading(reply.text.size + reply.reasoning.size + sum(map(_size, reply.calls)))
     replied = pb.ModelReplied(
         text=str(reply.text),
         reasoning=str(reply.reasoning),
         finish_reason=reply.finish_reason,
         usage=reply.usage,
     )
-    calls = review(session, list(told_apart(reply.calls, session.tools)), reply.finish_reason)
+    written = list(told_apart(reply.calls, session.tools))
+    check_calls(len(written))
+    calls = review(session, written, reply.finish_reason)
     if session.tools and (replied.text or replied.reasoning):
-        _add_found(session, _find_in_text(session, reply, replied), calls, replied)
+        found = _find_in_text(session, reply, replied)
+        check_calls(len(calls) + len(found))
+        _add_found(session, found, calls, replied)
     replied.calls.extend(calls)
     return replied
 
@@ -75,6 +83,9 @@ def review_call(
     session: Session, written: WrittenCall, place: int, *, cut_off: bool = False
 ) -> pb.Call:
     """One call, at `place` (from 0) in the reply that would open the session's next step."""
+    effort.spend_on_reading(size := _size(written))
+    if size > MAX_ARGUMENT_CHARACTERS:
+        written = WrittenCall(written.id, written.name, fault=_TOO_LONG)
     arguments, tool = read_arguments(written), session.tools.get(written.name)
     call = pb.Call(
         number=len(session.calls) + place + 1,
@@ -99,6 +110,10 @@ def review_call(
     if written.markup or arguments.repairs or arguments.fault or arguments.is_cut_off:
         call.raw_arguments = storable(written.markup or written.arguments)
     return call
+
+
+def _size(call: WrittenCall) -> int:
+    return sum(map(len, call.pieces))
 
 
 def _may_be_cut_off(tool: Tool | None, call: WrittenCall, reason: str, *, is_last: bool) -> bool:

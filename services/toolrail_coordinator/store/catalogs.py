@@ -12,6 +12,7 @@ from toolrail.v1.catalog_pb2 import App, Holdup
 from toolrail.v1.coordinator_pb2 import PublishCatalogRequest
 from toolrail_coordinator.core.catalog import Catalog, CatalogError, Version, check_app
 from toolrail_coordinator.core.toolbox import Toolbox
+from toolrail_coordinator.patience import patiently
 from toolrail_coordinator.store.database import Database, Row
 
 LIVE_SECONDS = 6
@@ -78,7 +79,7 @@ class Catalogs:
             (row.tenant, row.worker, row.digest) == (tenant, worker, digest) for row in self._rows
         )
         if is_new:
-            check_app(app)
+            await patiently(check_app, app)
             await self.refresh()
         self.of(tenant).check_names_are_free(app)
         await self._database.execute(
