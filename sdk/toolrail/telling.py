@@ -71,6 +71,8 @@ def remark_on(event: pb.Event) -> str | None:
             return "Any runs above are the history that the client sent."
         case "forked":
             return f"Forked here from session {event.forked.session_id}."
+        case "restored":
+            return "The database was restored from a backup that was made here."
         case "guard_fired":
             return f"{event.guard_fired.reason} The model gets one last reply."
     return None

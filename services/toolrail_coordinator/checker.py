@@ -11,10 +11,11 @@ from contextlib import suppress
 from decimal import Decimal
 
 from toolrail_coordinator.core.decoding.values import write_document
-from toolrail_coordinator.core.schemas import MAX_CHECK_BYTES, MAX_CHECK_SECONDS, answer
+from toolrail_coordinator.core.schemas import MAX_CHECK_BYTES, MAX_CHECK_SECONDS, Schema, answer
 
 
 def main() -> None:
+    Schema.is_timed = True
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError):  # the system has a lower limit, or none of this kind
         resource.setrlimit(resource.RLIMIT_AS, (MAX_CHECK_BYTES, MAX_CHECK_BYTES))

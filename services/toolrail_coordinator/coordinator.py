@@ -36,6 +36,7 @@ from toolrail_coordinator.store.keys import Keyring, open_keyring
 from toolrail_coordinator.store.leases import Leases
 from toolrail_coordinator.store.locks import Locks
 from toolrail_coordinator.store.rates import Rates
+from toolrail_coordinator.store.restores import notice_restore
 from toolrail_coordinator.store.staging import Staging
 from toolrail_coordinator.store.writer import Writer
 
@@ -98,6 +99,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
         models = Models(settings.models, settings.secret)
         stack.push_async_callback(models.close)
         await schema.check(database)
+        await notice_restore(database)
         await mailbox.check()
         await mailbox.warn_if_saved()
         await models.connect()
@@ -152,7 +154,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             parts.dispatcher.run(),
             relay.run(),
             owner.run(),
-            _keep_fresh(parts),
+            _keep_fresh(parts, upkeep),
             retention.finish_for_ever(),
             *([retention.purge_for_ever(timedelta(days))] if days else []),
         ):
@@ -168,10 +170,16 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
                 await owner.hand_over()
 
 
-async def _keep_fresh(parts: Parts) -> NoReturn:
-    """Pick up what other coordinators have written to the tables that we cache."""
+async def _keep_fresh(parts: Parts, upkeep: Database) -> NoReturn:
+    """Pick up what other coordinators have written to the tables that we cache.
+
+    Raises:
+        SetupError: A migration has left this coordinator behind.
+    """
     while True:
         with suppress(StoreError):
+            await schema.check_not_too_old(upkeep)
+            await notice_restore(upkeep)
             await parts.breakers.refresh()
             await parts.catalogs.refresh()
         await asyncio.sleep(TICK_SECONDS)

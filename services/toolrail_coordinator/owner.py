@@ -17,6 +17,7 @@ from toolrail_coordinator.admission import Admission
 from toolrail_coordinator.attempts import Attempts
 from toolrail_coordinator.core.children import lost_report
 from toolrail_coordinator.core.state import DamagedLogError, Session, fold
+from toolrail_coordinator.core.versions import NewerFormatError
 from toolrail_coordinator.driver import Driver
 from toolrail_coordinator.observing import spans
 from toolrail_coordinator.parts import Parts
@@ -25,7 +26,7 @@ from toolrail_coordinator.store import copies
 from toolrail_coordinator.store.copies import Batch
 from toolrail_coordinator.store.database import Row, StoreError
 from toolrail_coordinator.store.inbox import read_inbox
-from toolrail_coordinator.store.leases import LEASE_SECONDS, Leases, Start
+from toolrail_coordinator.store.leases import LEASE_SECONDS, NOBODY, Leases, Start
 from toolrail_coordinator.store.log import Lease, LeaseLostError, Log
 from toolrail_coordinator.store.reading import Reader
 from toolrail_coordinator.surroundings import Letter, Surroundings
@@ -131,7 +132,7 @@ class Owner:
         if posted.owner == self._me:
             self._take(Lease(tenant, session_id, posted.fence))
             self.nudge(session_id)
-        else:
+        elif posted.owner != NOBODY:
             nudge = Report(sender=self._me, nudges=[session_id])
             self._mailbox.send(posted.owner, nudge.SerializeToString())
         return int(posted.inbox_posted)
@@ -243,8 +244,16 @@ class Owner:
                 self._resting.keep(driver.log)
         except* (LeaseLostError, StoreError):
             pass
+        except* NewerFormatError as errors:
+            await self._pass_on(lease, errors.exceptions[0])
         except* Exception:
             logger.exception("The driver of session %s failed.", lease.session_id)
+
+    async def _pass_on(self, lease: Lease, error: Exception) -> None:
+        assert isinstance(error, NewerFormatError)
+        logger.warning("Session %s is left to another coordinator. %s", lease.session_id, error)
+        with suppress(StoreError):
+            await self._leases.pass_on(lease, error.format)
 
     async def _resume(self, lease: Lease) -> Driver | None:
         reader = Reader(self._parts.database)

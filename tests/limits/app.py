@@ -61,7 +61,7 @@ SCHEMAS = {name: schema for name, (schema, _) in hostile.ENDLESS.items()} | {
     "strings": hostile.taking({"items": {"type": "boolean"}}),
 }
 
-bystander = Agent(name="bystander", tools=[ping])
+bystander = Agent(name="bystander", tools=[ping], model="quiet")
 agent = Agent(
     name="agent",
     tools=[ping, measure, text, nest, file, remember, rows, count],

@@ -1,6 +1,7 @@
 """Every test here runs under caps, beside a session that must not notice it."""
 
 import asyncio
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -8,56 +9,56 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.rig.fleet import open_fleet
-from tests.rig.model import call, script
+from tests.rig.fleet import free_port, listens, open_fleet, until
+from toolrail_cli.stack.children import child
 
 MAX_STREAMS = 200
 CAP_BYTES = 2 * 2**30
 """On the coordinator and its checkers together."""
-CAP_SECONDS = 60
+CAP_SECONDS = 90
 BYSTANDER_SECONDS = 5
-"""For one run, on a busy machine. The test's own client and model share its event loop."""
+"""For one of its runs, on a busy machine."""
+
+_APP = Path(__file__).with_name("app.py")
 
 
 @pytest.fixture(scope="session")
 async def fleet(tmp_path_factory):
     async with open_fleet(tmp_path_factory.mktemp("limits")) as fleet:
         fleet.model.card["max_model_len"] = 10**8
-        app = Path(__file__).with_name("app.py")
-        await fleet.start(app=app, max_streams=MAX_STREAMS, PYTHONPATH=app.parents[2])
-        yield fleet
+        port, model_port, root = free_port(), free_port(), _APP.parents[2]
+        argv = [sys.executable, "-m", "tests.limits.bystander", str(model_port)]
+        env = fleet.environment(address=f"127.0.0.1:{port}", PYTHONPATH=root)
+        with child("the bystander", argv, log=fleet.folder / "bystander.log", env=env):
+            await until(lambda: listens(model_port), seconds=60)
+            quiet = {"models": "quiet", "models_quiet_url": f"http://127.0.0.1:{model_port}/v1"}
+            await fleet.coordinator(port, max_streams=MAX_STREAMS, **quiet)
+            await fleet.worker(_APP, PYTHONPATH=root)
+            await until(fleet.journal)
+            yield fleet
 
 
 @pytest.fixture(autouse=True)
 async def under_caps(fleet):
-    client, (coordinator,) = fleet.client(), fleet.coordinators
-    is_over, took, resident = asyncio.Event(), [], []
-
-    async def stand_by():
-        session_id = None
-        while not is_over.is_set():
-            began = time.monotonic()
-            run = await client.run("bystander", script([call("ping")]), session_id=session_id)
-            assert (run.status, run.output) == ("completed", '["pong"]')
-            took.append(time.monotonic() - began)
-            session_id = run.session_id
-            await asyncio.sleep(0.1)
+    (coordinator,), resident = fleet.coordinators, []
 
     async def sample():
-        while not is_over.is_set():
+        while True:
             with suppress(psutil.NoSuchProcess):
                 resident.append(
                     sum(psutil.Process(p).memory_info().rss for p in coordinator.tree())
                 )
             await asyncio.sleep(0.1)
 
-    began, both = time.monotonic(), asyncio.gather(stand_by(), sample())
-    await asyncio.sleep(0)
+    began, sampling, before = time.monotonic(), asyncio.create_task(sample()), len(fleet.journal())
     yield
-    is_over.set()
-    await both
-    print(f"bystander {max(took):.2f} s, coordinator {max(resident) / 2**20:.0f} MiB")
+    during = len(fleet.journal())
+    runs = await until(lambda: len(fleet.journal()) > during and fleet.journal()[before:])
+    sampling.cancel()
+    slowest = max(each["seconds"] for each in runs)
+    print(f"bystander {slowest:.2f} s, coordinator {max(resident) / 2**20:.0f} MiB")
+    assert {each["output"] for each in runs} == {'["pong"]'}
     assert time.monotonic() - began < CAP_SECONDS
-    assert max(took) < BYSTANDER_SECONDS
+    assert slowest < BYSTANDER_SECONDS
     assert max(resident) < CAP_BYTES
     assert "Traceback" not in coordinator.log

@@ -82,7 +82,7 @@ async def test_the_depth_and_digits_of_arguments(play):
 async def test_what_a_tool_gives(play, tool, limit, words):
     assert not (await play([call(tool, size=limit - KIB)])).calls[0].error
     (above,) = (await play([call(tool, size=200 * MIB)])).calls
-    assert above.error and words in f"{above.message} {above.detail}"
+    assert above.error and words in str(above.proto)
 
 
 async def test_the_depth_of_a_result(play):
@@ -92,13 +92,13 @@ async def test_the_depth_of_a_result(play):
 
 
 async def test_calls_in_a_reply(play):
-    below = await play([call("ping")] * 10_000)
-    assert [each.error for each in below.calls].count("denied") == 10_000 - 100  # by max_calls
+    below = await play([call("ping")] * 2000)
+    assert [each.error for each in below.calls].count("denied") == 2000 - 100  # by max_calls
     markup = '<tool_call>{"name": "ping", "arguments": {}}</tool_call>\n'
     for reply in ([call("ping")] * 50_000, {"text": markup * 50_000}):
         above = await play(reply)
         assert (above.status, above.calls) == ("failed", [])
-        assert "limit of 10,000 calls" in above.reason
+        assert "limit of 2,000 calls" in above.reason
 
 
 async def test_calls_in_a_batch(client):

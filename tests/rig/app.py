@@ -344,6 +344,8 @@ insistent = Agent(name="insistent", tools=[read, write], tool_choice=read)
 hurried = Agent(name="hurried", tools=[read], max_seconds=0.5)
 brief = Agent(name="brief", tools=[read], max_steps=2, max_calls=3, temperature=0.5, max_tokens=99)
 
+unserved = Agent(name="unserved", tools=[working("queued_write", queue="gpu")])
+
 if not __package__:  # a worker has loaded this file, and finds its neighbours by their own names
     from jobs import editor, foreman, impatient, manager  # noqa: F401
     from lengthy import (  # noqa: F401

@@ -36,7 +36,7 @@ _BACKTRACKING = r"(.*)(.*)(?=.*b)\1\2"
 ENDLESS = {
     "backtracking": (taking({"pattern": _BACKTRACKING}), "a" * 5000),
     "backtracking on keys": (
-        taking({"patternProperties": {_BACKTRACKING: {}}}),
+        taking({"patternProperties": {_BACKTRACKING: {"type": "string"}}}),
         {"a" * 5000: 1},
     ),
     "a large automaton": (

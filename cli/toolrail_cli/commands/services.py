@@ -184,10 +184,19 @@ def mcp(
     run_service(serving, for_a_person=True)
 
 
-def migrate(database_url: options.DatabaseUrl = None) -> None:
+def migrate(
+    database_url: options.DatabaseUrl = None,
+    restored: Annotated[
+        bool,
+        typer.Option("--restored", help="It has just been restored from a backup or snapshot."),
+    ] = False,
+) -> None:
     """Set up the database, or bring it up to date."""
     require_extra("coordinator")
     from toolrail_coordinator.store import schema
 
-    changed = run_service(schema.migrate(required("database-url", database_url)))
-    print(f"The database is {'now' if changed else 'already'} at revision {schema.REVISION}.")
+    changed = run_service(
+        schema.migrate(required("database-url", database_url), is_restored=restored)
+    )
+    at = f"at revision {schema.REVISION}"
+    print(f"The database is now {at}." if changed else f"The database is already {at} or later.")

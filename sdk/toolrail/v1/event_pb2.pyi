@@ -176,11 +176,15 @@ class Event(google.protobuf.message.Message):
     HOOK_SENT_FIELD_NUMBER: builtins.int
     HOOK_ENDED_FIELD_NUMBER: builtins.int
     FEEDBACK_GIVEN_FIELD_NUMBER: builtins.int
+    RESTORED_FIELD_NUMBER: builtins.int
     ORIGINAL_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
     number: builtins.int
     """Its place in the log, from 1 with no gaps. 0 marks a transient event, which is not stored."""
     original: builtins.str
     """If it was made from a transcript: how its message differed from ours, as JSON, for export."""
+    format: builtins.int
+    """The oldest format that a reader must know to fold it. Left out for format 1."""
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the coordinator recorded it."""
@@ -337,6 +341,10 @@ class Event(google.protobuf.message.Message):
     def feedback_given(self) -> global___FeedbackGiven:
         """Someone judged whether a call was of the right tool."""
 
+    @property
+    def restored(self) -> global___Restored:
+        """The database was restored from a backup that was made during the run."""
+
     def __init__(
         self,
         *,
@@ -380,11 +388,13 @@ class Event(google.protobuf.message.Message):
         hook_sent: global___HookSent | None = ...,
         hook_ended: global___HookEnded | None = ...,
         feedback_given: global___FeedbackGiven | None = ...,
+        restored: global___Restored | None = ...,
         original: builtins.str | None = ...,
+        format: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_given_up", b"call_given_up", "call_progress", b"call_progress", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "checkpoint_saved", b"checkpoint_saved", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "hook_ended", b"hook_ended", "hook_sent", b"hook_sent", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_given_up", b"call_given_up", "call_progress", b"call_progress", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "checkpoint_saved", b"checkpoint_saved", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "hook_ended", b"hook_ended", "hook_sent", b"hook_sent", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "original", b"original", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired", "tools_added", "results_clipped", "history_summarised", "answer_checked", "child_reported", "forked", "imported", "call_progress", "checkpoint_saved", "call_given_up", "hook_sent", "hook_ended", "feedback_given"] | None: ...
+    def HasField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_given_up", b"call_given_up", "call_progress", b"call_progress", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "checkpoint_saved", b"checkpoint_saved", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "hook_ended", b"hook_ended", "hook_sent", b"hook_sent", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "restored", b"restored", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent_pinned", b"agent_pinned", "answer_checked", b"answer_checked", "answer_submitted", b"answer_submitted", "approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "attempt_discarded", b"attempt_discarded", "attempt_failed", b"attempt_failed", "attempt_granted", b"attempt_granted", "attempt_sent", b"attempt_sent", "call_ended", b"call_ended", "call_given_up", b"call_given_up", "call_progress", b"call_progress", "call_resolved", b"call_resolved", "cancel_requested", b"cancel_requested", "check_passed", b"check_passed", "checkpoint_saved", b"checkpoint_saved", "child_reported", b"child_reported", "feedback_given", b"feedback_given", "forked", b"forked", "format", b"format", "guard_fired", b"guard_fired", "history_summarised", b"history_summarised", "hook_ended", b"hook_ended", "hook_sent", b"hook_sent", "imported", b"imported", "input_delivered", b"input_delivered", "input_queued", b"input_queued", "kind", b"kind", "model_failed", b"model_failed", "model_replied", b"model_replied", "model_requested", b"model_requested", "note_added", b"note_added", "number", b"number", "original", b"original", "outcome_arrived_late", b"outcome_arrived_late", "reply_corrected", b"reply_corrected", "restored", b"restored", "results_clipped", b"results_clipped", "run_ended", b"run_ended", "run_started", b"run_started", "run_waiting", b"run_waiting", "text_delta", b"text_delta", "time", b"time", "tools_added", b"tools_added"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["run_started", "agent_pinned", "model_requested", "model_replied", "attempt_sent", "attempt_granted", "call_ended", "run_ended", "text_delta", "model_failed", "attempt_failed", "attempt_discarded", "outcome_arrived_late", "cancel_requested", "approval_requested", "approval_decided", "run_waiting", "call_resolved", "note_added", "input_queued", "input_delivered", "check_passed", "reply_corrected", "answer_submitted", "guard_fired", "tools_added", "results_clipped", "history_summarised", "answer_checked", "child_reported", "forked", "imported", "call_progress", "checkpoint_saved", "call_given_up", "hook_sent", "hook_ended", "feedback_given", "restored"] | None: ...
 
 global___Event = Event
 
@@ -1445,6 +1455,30 @@ class CancelRequested(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["call", b"call", "cause", b"cause", "run_id", b"run_id"]) -> None: ...
 
 global___CancelRequested = CancelRequested
+
+@typing.final
+class Restored(google.protobuf.message.Message):
+    """The database was restored from a backup that was made during the run."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WARNING_FIELD_NUMBER: builtins.int
+    CALLS_IN_DOUBT_FIELD_NUMBER: builtins.int
+    warning: builtins.str
+    """What a person is told before each of the run's writes."""
+    @property
+    def calls_in_doubt(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The writes that needed nothing more to start, and so may have run."""
+
+    def __init__(
+        self,
+        *,
+        warning: builtins.str | None = ...,
+        calls_in_doubt: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls_in_doubt", b"calls_in_doubt", "warning", b"warning"]) -> None: ...
+
+global___Restored = Restored
 
 @typing.final
 class ApprovalRequested(google.protobuf.message.Message):

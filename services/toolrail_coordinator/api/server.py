@@ -27,6 +27,7 @@ from toolrail_coordinator.api.refusals import RefusalError
 from toolrail_coordinator.api.streams import Streams
 from toolrail_coordinator.api.tracing import serving
 from toolrail_coordinator.core.state import DamagedLogError
+from toolrail_coordinator.core.versions import NewerFormatError
 from toolrail_coordinator.settings import Settings
 from toolrail_coordinator.store.database import StoreError
 from toolrail_coordinator.store.keys import Keyring, RevokedError
@@ -167,6 +168,8 @@ async def _abort(context: Context, error: Exception) -> None:
             logger.debug("A request failed: %s", error)
         case DeletedError():
             code, message = grpc.StatusCode.NOT_FOUND, str(error)
+        case NewerFormatError():  # so that a client tries its next coordinator
+            code, message = grpc.StatusCode.UNAVAILABLE, str(error)
         case DamagedLogError():
             code, message = grpc.StatusCode.DATA_LOSS, f"The session's log is damaged. {error}"
         case _:

@@ -5,7 +5,7 @@ have moved on in between.
 """
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core import people
+from toolrail_coordinator.core import people, restores
 from toolrail_coordinator.core.runs import is_firm
 from toolrail_coordinator.core.state import Session
 
@@ -14,6 +14,8 @@ def accept(session: Session, command: pb.Event, now: float) -> pb.Event | None:
     """The event to append. Input that has just missed the end of a run starts the next."""
     if command.HasField("input_queued") and session.run.has_ended:
         return pb.Event(run_started=command.input_queued.input)
+    if command.HasField("restored"):
+        return restores.notice(session.run)
     return command if is_news(session, command, now) else None
 
 

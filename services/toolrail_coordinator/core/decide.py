@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core import batches, endings, guards, people, results
+from toolrail_coordinator.core import batches, endings, guards, people, restores, results
 from toolrail_coordinator.core.asking import AskModel, next_request
 from toolrail_coordinator.core.batches import TakeBatch
 from toolrail_coordinator.core.endings import CheckAnswer
@@ -56,6 +56,8 @@ def alarm(session: Session, now: float) -> float:
 
 
 def _within_step(session: Session, run: Run, now: float) -> Next:
+    if run.restored and (in_doubt := restores.give_up(run)):
+        return Record(in_doubt)
     if withdrawn := _withdraw(session, run, now):
         return Record(withdrawn)
     for call in run.step:

@@ -24,6 +24,8 @@ def request(session: Session, call: Call, now: float) -> pb.Event | None:
 
     wanted = call.checks[-1].approval if call.checks else None
     reasons = [each for each in (wanted and wanted.summary, _repeat(session, call)) if each]
+    if session.run.restored and call.is_write:
+        reasons.append(session.run.restored.warning)
     if not (reasons or call.tool.approval):
         return None
     reason = " ".join(reasons) or "The tool needs approval for every call."

@@ -28,7 +28,7 @@ __all__ = [
 
 MAX_STREAM_BYTES = 256 * 2**20
 MAX_TEXT_CHARACTERS = 16 * 2**20
-MAX_CALLS = 10_000
+MAX_CALLS = 2000
 REPLACEMENT = "\ufffd"
 CUT_OFF = ("length", "content_filter")
 """The finish reasons of a reply that the model did not finish."""

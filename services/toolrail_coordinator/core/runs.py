@@ -182,6 +182,10 @@ class Run:
     hand_over: Call | None = None
     """The first call to succeed of a tool that ends the run."""
     guard: pb.GuardFired | None = None
+    restored: pb.Restored | None = None
+    """While its writes may already have been made, in a log that is lost."""
+    vouchers: Sequence[Call] = ()
+    """The calls that were waiting for approval then."""
     waiting_since: float = 0
     seconds_waited: float = 0
     output: str = ""

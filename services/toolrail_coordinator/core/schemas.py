@@ -62,6 +62,8 @@ class Schema:
 
     apart: ClassVar[Callable[[list[Any]], Any] | None] = None
     """Gets the `answer` to a question in another process, or raises `UncheckedError`."""
+    is_timed: ClassVar[bool] = False
+    """Whether this is that other process."""
 
     def __init__(self, text: str, formats: dict[str, Callable[[str], bool]] | None = None) -> None:
         effort.spend_on_reading(len(text))
@@ -83,10 +85,9 @@ class Schema:
 
     def fit(self, value: Any) -> Fit:
         """Converts what has one reading, perhaps in place, and names the faults that are left."""
-        steps = self._steps(value)
-        if _is_done_here(steps * _STEP_SECONDS) and self._validator.is_valid(value):
+        if self._is_quick(value) and self._validator.is_valid(value):
             return Fit(value, [])
-        if _is_done_here(steps * _FAULT_SECONDS):
+        if _is_done_here(self._steps(value) * _FAULT_SECONDS):
             value, repairs = convert(value, self._validator)
             return Fit(value, repairs, self._faults(value))
         try:
@@ -96,7 +97,7 @@ class Schema:
         return Fit(repaired if repairs else value, repairs, faults)
 
     def accepts(self, value: Any) -> bool:
-        if _is_done_here(self._steps(value) * _STEP_SECONDS):
+        if self._is_quick(value):
             return self._validator.is_valid(value)
         try:
             return bool(self._ask("accepts", value))
@@ -105,10 +106,9 @@ class Schema:
 
     def broken_rule(self, value: Any, name: str | None) -> str | None:
         """Under one property, or at the root. The validator's own words would quote the value."""
-        steps = self._steps(value)
-        if _is_done_here(steps * _STEP_SECONDS) and self._validator.is_valid(value):
+        if self._is_quick(value) and self._validator.is_valid(value):
             return None
-        if not _is_done_here(steps * _FAULT_SECONDS):
+        if not _is_done_here(self._steps(value) * _FAULT_SECONDS):
             try:
                 return self._ask("broken_rule", value, name) or None
             except UncheckedError as error:
@@ -131,7 +131,18 @@ class Schema:
             self._validator = compile_with(pattern_options=jsonschema_rs.RegexOptions())
             self._is_bounded = True
         except ValueError:  # lookaround and backreferences need the engine that backtracks
-            self._validator = compile_with()
+            # Giving up counts as no match, which these keywords would turn into a pass.
+            may_pass = '"patternProperties"' in self._text or '"not"' in self._text
+            limit = 2**62 if may_pass and Schema.is_timed else None
+            self._validator = compile_with(
+                pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=limit)
+            )
+
+    def _is_quick(self, value: Any) -> bool:
+        """To accept or not. Naming faults takes far longer."""
+        if self._is_bounded and self._weight.is_light:
+            return True
+        return _is_done_here(self._steps(value) * _STEP_SECONDS)
 
     def _steps(self, value: Any) -> float:
         if not Schema.apart:

@@ -329,8 +329,27 @@ class Session:
         self.milestones.append((event.number, len(self.runs) - 1))
 
     def _on_approval_decided(self, decided: pb.ApprovalDecided, event: pb.Event) -> None:
-        self._call(decided.call).approval = decided
+        call = self._call(decided.call)
+        call.approval = decided
+        if decided.approved and call in self.run.vouchers:
+            self.run.restored = None
         self._resume(event)
+
+    def _on_restored(self, restored: pb.Restored, event: pb.Event) -> None:
+        run, waiting = self.run, []
+        for call in run.pending:
+            asked = pb.ApprovalRequested()
+            asked.MergeFrom(call.approval_request or asked)
+            if not asked.is_question:
+                asked.reason = (
+                    f"{asked.reason.removesuffix(f' {restored.warning}')} {restored.warning}"
+                )
+                call.approval_request, self.last_asked = asked, event.number
+                waiting.append(call)
+        # Beside other writes, a call that waited says nothing of how far the run has got.
+        run.restored, run.vouchers = restored, () if restored.calls_in_doubt else waiting
+        if restored.calls_in_doubt:
+            self._resume(event)
 
     def _on_call_resolved(self, resolved: pb.CallResolved, _: pb.Event) -> None:
         call = self._call(resolved.call)

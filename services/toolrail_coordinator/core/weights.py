@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from toolrail_coordinator.core.decoding.values import MAX_DEPTH
+
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
 _BELOW = (
@@ -21,6 +23,7 @@ _OPAQUE = frozenset({"$dynamicRef", "$recursiveRef"})
 _DATA = ("enum", "const", "dependentRequired", "dependencies")
 _PIECE = re.compile(r"\\[pP]\{?[\w=]*+\}?|\\.|\[(?:[^\]\\\[]|\\.)*+\]|\{[\d,\s]++\}|.", re.DOTALL)
 _STATES_OF_A_UNICODE_CLASS = 100
+_LIGHT = 32
 _MOST_WEIGHED = 10_000
 """Weighing must itself be quick."""
 
@@ -37,6 +40,9 @@ class Weight:
             isinstance(each.get("$id", each.get("id")), str) for each in parts[1:]
         )
         self.of_compiling = sum(self._bounded(each, 0) for each in parts)
+        self.is_light = not has_patterns and self._bounded(root, MAX_DEPTH) <= _LIGHT
+        """Whether it accepts any value in less time than it takes to read or send that."""
+        self._known.clear()
 
     def of_checking(self, value: Any, most: float) -> float:
         """It gives up measuring a value that must come to more than `most`."""

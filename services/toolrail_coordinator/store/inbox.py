@@ -22,8 +22,9 @@ async def read_inbox(database: Database, log: Log) -> list[tuple[Event, bytes | 
             break
         except StoreError:
             await asyncio.sleep(0.2)
+    # First, so that one of a newer format stays unread.
+    commands = list(parse_events((row.number, row.body) for row in rows))
     if rows:
         log.inbox_read = rows[-1].number
         log.hurry()
-    commands = parse_events((row.number, row.body) for row in rows)
     return list(zip(commands, (row.context for row in rows), strict=True))

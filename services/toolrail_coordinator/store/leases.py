@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from sqlalchemy import TextClause, text
 
 from toolrail.v1.event_pb2 import Event
+from toolrail_coordinator.core.versions import FORMAT
 from toolrail_coordinator.store.database import UNIQUE_VIOLATION, Database, Row, StoreError
 from toolrail_coordinator.store.log import Lease
 
 LEASE_SECONDS = 4
+NOBODY = "nobody"
+"""An owner that never has a lease, so its sessions are there for the taking."""
 
 _REQUEST = """request AS (
         INSERT INTO start_requests (tenant, id, digest, session_id, run_id)
@@ -85,7 +88,8 @@ _TAKE_OVER = text("""
         DELETE FROM coordinators WHERE lease_until < now() - interval '1 day'
     ), orphans AS MATERIALIZED (
         SELECT id FROM sessions
-        WHERE owner IS NOT NULL AND (parent IS NOT NULL OR NOT :only_children) AND CASE
+        WHERE owner IS NOT NULL AND format <= :format
+            AND (parent IS NOT NULL OR NOT :only_children) AND CASE
             WHEN owner = :me THEN claimed_at < now() - interval '2 seconds'
                 AND id NOT IN (SELECT unnest(CAST(:held AS uuid[])))
             ELSE owner NOT IN (SELECT id FROM coordinators WHERE lease_until > now()) END
@@ -101,6 +105,9 @@ _ABANDON = text("""
     UPDATE sessions
     SET owner = NULL, status = 'failed', context = NULL, inbox_read = inbox_posted,
         asked = NULL, wake_at = NULL
+    WHERE id = :id AND fence = :fence""")
+_PASS_ON = text("""
+    UPDATE sessions SET owner = :nobody, fence = fence + 1, format = :format
     WHERE id = :id AND fence = :fence""")
 _RESIGN = text("DELETE FROM coordinators WHERE id = :me")
 
@@ -174,13 +181,24 @@ class Leases:
         self, held: Collection[str], limit: int, *, only_children: bool = False
     ) -> list[Lease]:
         rows = await self._database.execute(
-            _TAKE_OVER, me=self._me, held=list(held), limit=limit, only_children=only_children
+            _TAKE_OVER,
+            me=self._me,
+            held=list(held),
+            limit=limit,
+            only_children=only_children,
+            format=FORMAT,
         )
         return [Lease(*row) for row in rows]
 
     async def abandon(self, lease: Lease) -> None:
         """Give up on a session whose log cannot be read."""
         await self._database.execute(_ABANDON, id=lease.session_id, fence=lease.fence)
+
+    async def pass_on(self, lease: Lease, format: int) -> None:
+        """Leave a session to the coordinators that read this format."""
+        await self._database.execute(
+            _PASS_ON, id=lease.session_id, fence=lease.fence, nobody=NOBODY, format=format
+        )
 
     async def resign(self) -> None:
         """Let the others take our sessions without waiting for the lease to run out."""

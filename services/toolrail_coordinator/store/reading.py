@@ -9,6 +9,7 @@ from sqlalchemy import text
 
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.core.state import DamagedLogError, Session
+from toolrail_coordinator.core.versions import FORMAT, NewerFormatError
 from toolrail_coordinator.store.database import Database, Row
 from toolrail_coordinator.store.ids import first_id_at
 
@@ -196,5 +197,7 @@ def parse_events(rows: Iterable[Sequence[Any]]) -> Iterator[Event]:
             event = Event.FromString(body)
         except DecodeError as error:
             raise DamagedLogError(f"Event {number} has been altered and is unreadable.") from error
+        if event.format > FORMAT:
+            raise NewerFormatError(event.format)
         event.number = number
         yield event

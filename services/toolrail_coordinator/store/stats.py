@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from socket import ntohs
 
@@ -12,6 +13,7 @@ from toolrail.v1.event_pb2 import Event, Usage
 from toolrail_coordinator.core.state import DamagedLogError, Session
 from toolrail_coordinator.core.stats.figures import Calls, Runs, Sums
 from toolrail_coordinator.core.stats.tally import Tally, kind_of, tallies
+from toolrail_coordinator.core.versions import NewerFormatError
 from toolrail_coordinator.store.database import Database, Row, columns
 from toolrail_coordinator.store.reading import Reader
 from toolrail_coordinator.store.tallies import as_parameter, storing
@@ -87,12 +89,13 @@ async def catch_up(database: Database, tenant: str = "") -> None:
         _UNTALLIED, tenant=tenant, after=after, limit=_BATCH_SESSIONS
     ):
         made: list[Tally] = []
+        read = []
         for row in rows:
-            try:
-                made += tallies(await reader.load(row.tenant, row.id, row.head))
-            except DamagedLogError:
-                continue  # it must not hold up the others
-        seen = columns(("ids", "fences", "heads"), [row[1:] for row in rows])
+            with suppress(NewerFormatError):  # it stays untallied, for a newer coordinator
+                with suppress(DamagedLogError):  # it must not hold up the others
+                    made += tallies(await reader.load(row.tenant, row.id, row.head))
+                read.append(row[1:])
+        seen = columns(("ids", "fences", "heads"), read)
         await database.execute(_CATCH_UP, tallies=as_parameter(made), **seen)
         after = rows[-1].id
 

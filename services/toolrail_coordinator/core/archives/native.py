@@ -15,6 +15,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from toolrail.payloads import storable
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.core.archives.documents import ArchiveError, Document, SessionLog, as_line
+from toolrail_coordinator.core.versions import FORMAT
 
 VERSION = 2
 
@@ -71,6 +72,10 @@ def _read_header(header: Document) -> tuple[str, int, int]:
 def _read_event(document: Document) -> Event:
     if not isinstance(document.value, dict) or is_header(document.value):
         raise ArchiveError(f"Line {document.line} should be an event, and is not.")
+    if isinstance(format := document.value.get("format"), int) and format > FORMAT:
+        raise ArchiveError(
+            f"Line {document.line} is an event of format {format}. Upgrade Toolrail."
+        )
     try:
         return ParseDict(document.value, Event())
     except (ParseError, ValueError, TypeError, SystemError) as error:
