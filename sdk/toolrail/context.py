@@ -45,6 +45,7 @@ class Context:
         self._scrubber = scrubber_for(attempt)
         self.memory = Memory(attempt.memory, scrubber_of(attempt.context))
         self.last_progress: CallProgress | None = None
+        self.missed_resource: Resource[Any] | None = None
 
     @property
     def session_id(self) -> str:
@@ -106,11 +107,15 @@ class Context:
 
     def resource(self, resource: Resource[T]) -> T:
         """This process's value of a function decorated with `@resource`."""
-        if resource not in self._resources:
+        if not isinstance(resource, Resource):
             raise DefinitionError(
-                f"The resource {resource.name} is not open for tool {self._tool!r}. Define it when "
-                "the app is imported, and list it in the tool's `resources=`."
-                if isinstance(resource, Resource)
-                else "ctx.resource() takes a function that is decorated with @resource."
+                "ctx.resource() takes a function that is decorated with @resource."
             )
-        return cast(T, self._resources[resource])
+        try:
+            return cast(T, self._resources[resource])
+        except KeyError:
+            self.missed_resource = resource
+        raise DefinitionError(
+            f"The resource {resource.name} is not open for tool {self._tool!r}. Define it when "
+            "the app is imported, and list it in the tool's `resources=`."
+        )

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import time
+import weakref
 
 from tests.rig.app import gate, note, read, sync_read
 from toolrail import Agent, Context, resource, tool
@@ -55,4 +56,31 @@ def search(ctx: Context) -> int:
     return len(ctx.resource(giant))
 
 
-agent = Agent(name="agent", tools=[predict, query, search, read, sync_read])
+@resource
+def table():
+    return "cells"
+
+
+@resource
+async def feed():
+    yield note_opening("feed") or "news"
+
+
+REGISTRY = weakref.WeakValueDictionary(table=table, feed=feed)  # which no inference sees into
+
+
+@tool(effect="write")
+def sync_fetch(ctx: Context, name: str) -> str:
+    return ctx.resource(REGISTRY[name])
+
+
+@tool(effect="read", retries=0)
+async def fetch(ctx: Context, name: str) -> str:
+    ctx.memory["starts"] = ctx.memory.get("starts", 0) + 1
+    try:
+        return f"{ctx.resource(REGISTRY[name])} {ctx.memory['starts']}"
+    except Exception:
+        return "nothing"
+
+
+agent = Agent(name="agent", tools=[predict, query, search, read, sync_read, sync_fetch, fetch])

@@ -6,7 +6,7 @@ import pytest
 from toolrail import resources, tool
 from toolrail.errors import DefinitionError
 from toolrail_worker.runner.app import load_app
-from toolrail_worker.runner.needs import needs_of
+from toolrail_worker.runner.needs import needs_in_a_worker
 
 STORE = """
 from toolrail import resource
@@ -24,6 +24,7 @@ import functools, pydantic, store
 from store import *
 from toolrail import Context, resource, tool
 """
+FEED = "@resource\nasync def feed(): return 1\n"
 TOOL = "@tool\ndef t(ctx: Context): "
 
 
@@ -32,7 +33,7 @@ def needs(tmp_path, monkeypatch):
     def of(source):
         (tmp_path / "store.py").write_text(STORE)
         (tmp_path / "needy.py").write_text(HEADER + textwrap.dedent(source))
-        found = needs_of(load_app(str(tmp_path / "needy.py")).tools.values())
+        found = needs_in_a_worker(load_app(str(tmp_path / "needy.py")).tools.values())
         return " ".join(each.name for each in found["t"])
 
     others = resources.defined[:]
@@ -60,6 +61,9 @@ def needs(tmp_path, monkeypatch):
         ("@tool(check=lambda ctx: connect(ctx))\ndef t(): ...", "pool"),
         ("def h(ctx: Context, job): connect(ctx)\n@tool(on_cancel=h)\ndef t(): ...", "pool"),
         (TOOL + "import json, wave", ""),
+        (FEED + "@tool\nasync def t(ctx: Context): ...", "feed"),
+        (FEED + "@tool(effect='read')\nasync def t(ctx: Context): ...", ""),
+        (FEED + "@tool(resources=[])\nasync def t(ctx: Context): ...", ""),
         (TOOL + "from later import anything", "model pool"),
         (TOOL + "ctx.resource(getattr(store, ctx.user))", "model pool"),
         (TOOL + "ctx.resource(globals()[ctx.user])", "model pool"),
@@ -67,6 +71,26 @@ def needs(tmp_path, monkeypatch):
         ("@tool(resources=[pool])\ndef t(ctx: Context): eval('')", "pool"),
         ("@resource\ndef setup(): yield\n@tool\ndef t(): ...", "setup"),
         ("@resource\ndef setup():\n global X\n X = 1\n return X\n@tool\ndef t(): ...", "setup"),
+        (
+            "@resource\ndef setup(): yield\n@tool(resources=[setup])\ndef u(): ...\n" + TOOL + "0",
+            "",
+        ),
+        ("@resource\ndef setup():\n store.x = 1\n return 1\n@tool\ndef t(): ...", "setup"),
+        ("@resource\ndef setup():\n store.bind(1)\n yield 1\n@tool\ndef t(): ...", "setup"),
+        ("@resource\ndef setup():\n 'Doc'\n x = []\n x.sort()\n yield x\n" + TOOL + "0", ""),
+        (
+            """
+            @resource
+            def setup():
+                global X
+                yield (X := 1)
+            @tool
+            def u(ctx: Context): ctx.resource(setup)
+            @tool
+            def t(): return X
+            """,
+            "setup",
+        ),
         (
             """
             def make(which):

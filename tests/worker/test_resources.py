@@ -89,6 +89,16 @@ async def test_the_number_of_processes_holds_across_pools(fleet, client):
     assert results(await run_step(client, call("predict"))) == ["weights"]
 
 
+async def test_a_resource_that_was_not_foreseen_opens_when_it_is_asked_for(fleet, client):
+    names = ["feed", "table", "feed"]
+    for tool, end in [("fetch", " 1"), ("sync_fetch", "")]:
+        run = await run_step(client, *[call(tool, name=name) for name in names])
+        assert results(run) == [each + end for each in ("news", "cells", "news")]
+    pids = [each["pid"] for each in fleet.journal(opening="feed")]
+    assert len(pids) == len(set(pids))
+    await fleet.workers[0].says("The resource feed is opening within a call's timeout")
+
+
 @pytest.mark.parametrize(
     ("megabytes", "chosen", "most"), [(0, None, 16), (300, None, 6), (5000, None, 1), (5000, 2, 2)]
 )

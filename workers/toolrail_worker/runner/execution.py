@@ -1,8 +1,9 @@
 """Calling a tool, and making an outcome of whatever it does. Both lanes go through here."""
 
+import inspect
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,7 +14,7 @@ from toolrail.errors import ToolError
 from toolrail.files import File, excess, with_files
 from toolrail.hosts import Host, LocalHost
 from toolrail.marks import WITHHELD
-from toolrail.memory import OVERFILLED, overfills
+from toolrail.memory import OVERFILLED, Memory, overfills
 from toolrail.payloads import is_storable, storable, to_json
 from toolrail.scrubbing import scrubber_for
 from toolrail.signatures import describe_faults
@@ -21,7 +22,8 @@ from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Finished, Job
 from toolrail_worker.outcomes import InterruptedCallError, set_times
 from toolrail_worker.runner.app import App
-from toolrail_worker.runner.resources import Resources
+from toolrail_worker.runner.needs import is_repeatable
+from toolrail_worker.runner.resources import OpenResources, Resources
 from toolrail_worker.runner.withholding import WithheldError, scrubbed_result, withheld_values
 
 MAX_RESULT_BYTES = 16 * 2**20
@@ -40,6 +42,7 @@ class Execution:
         self._output = app.outputs.get(job.tool)
         self._started = time.time_ns()
         self._scrubber = scrubber_for(job.attempt)
+        self._resources = resources
         self._context = None
         if tool.context_parameter or job.attempt.is_check or job.attempt.is_hook:
             deadline = time.time() + job.deadline - time.monotonic()
@@ -47,6 +50,31 @@ class Execution:
 
     def call(self) -> Any:
         """What the tool's function, check or hook returns, which may have to be awaited."""
+        value, context, resources = self._call(), self._context, self._resources
+        if context and isinstance(resources, OpenResources) and inspect.isawaitable(value):
+            return self._again_after_a_miss(value, context, resources)
+        return value
+
+    async def _again_after_a_miss(
+        self, running: Awaitable[Any], context: Context, resources: OpenResources
+    ) -> Any:
+        """`ctx.resource` cannot wait for an async resource, so what is repeatable starts again."""
+        attempt = self._job.attempt
+        if not (attempt.is_check or attempt.is_hook or is_repeatable(self._tool)):
+            return await running
+        while True:
+            try:
+                value = await running
+                if not context.missed_resource:  # the tool may have caught the error
+                    return value
+            except Exception:
+                if not context.missed_resource:
+                    raise
+            await resources.open_missed(context.missed_resource)
+            context.missed_resource, context.memory = None, Memory(attempt.memory)
+            running = self._call()
+
+    def _call(self) -> Any:
         attempt = self._job.attempt
         if attempt.is_hook:
             assert self._tool.hook and self._context

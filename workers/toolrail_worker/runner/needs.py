@@ -2,6 +2,7 @@
 
 `ctx.resource(x)` takes the object `x`, so a tool can use only what some chain of references leads
 it to. We follow every such chain through the app's own code and data, and err towards too many.
+A chain through a library is not seen, so a runner also opens a resource when it is asked for.
 """
 
 import ast
@@ -21,7 +22,9 @@ from typing import Any, get_type_hints
 from toolrail.agents import Agent
 from toolrail.resources import Resource, defined
 from toolrail.tools import Tool
+from toolrail.v1.catalog_pb2 import EFFECT_READ
 from toolrail_worker.connectors.tools import ConnectedTool
+from toolrail_worker.runner.resources import is_async
 from toolrail_worker.runner.sources import is_own
 
 Needs = tuple[Resource[Any], ...]
@@ -35,22 +38,49 @@ _DYNAMIC = frozenset({"__import__", "eval", "exec", "import_module"})
 
 
 def needs_of(tools: Collection[Tool[..., Any]]) -> dict[str, Needs]:
-    """By the tool's name. Give all of an app's tools: what none of them uses may be for all."""
+    """By the tool's name. Give all of an app's tools: what none of them declares may be for all."""
     connected = {t.name: tuple(t.resources or ()) for t in tools if isinstance(t, ConnectedTool)}
     tools = [tool for tool in tools if tool.name not in connected]
-    silent = [
-        t for t in tools if t.resources is None and (t.context_parameter or t.check or t.hook)
-    ]
-    graph = _Graph(silent if defined else [])
+    graph = _Graph(list(filter(_may_ask, tools)) if defined else [])
     users = {resource: graph.reaching(resource) for resource in defined}
+    declared = {resource for tool in tools for resource in tool.resources or ()}
     for tool in tools:
         for resource in tool.resources or ():
             users[resource].add(id(tool))
     everyone, unbounded = set(map(id, tools)), graph.reaching(_ANYTHING)
     for resource, ids in users.items():
-        is_for_all = ids.isdisjoint(everyone) and _is_for_its_effects(resource)
+        is_for_all = resource not in declared and _is_for_its_effects(resource)
         ids |= everyone if is_for_all else unbounded
     return {t.name: tuple(e for e in defined if id(t) in users[e]) for t in tools} | connected
+
+
+def needs_in_a_worker(tools: Collection[Tool[..., Any]]) -> dict[str, Needs]:
+    """With what would be too late if it were opened when asked for, or would never be asked for."""
+    needs = needs_of(tools)
+    unreached = set(defined).difference(*needs.values())
+    for_all = {each for each in unreached if _changes_something(each)}
+    for tool in (each for each in tools if not isinstance(each, ConnectedTool)):
+        wanted = {*needs[tool.name], *for_all}
+        if _may_ask(tool) and _cannot_start_again(tool):
+            wanted.update(filter(is_async, defined))
+        needs[tool.name] = tuple(each for each in defined if each in wanted)
+    return needs
+
+
+def is_repeatable(tool: Tool[..., Any]) -> bool:
+    return tool.spec.effect == EFFECT_READ or tool.spec.idempotent
+
+
+def _may_ask(tool: Tool[..., Any]) -> bool:
+    """Whether it can call `ctx.resource`, and has not said for what."""
+    return tool.resources is None and bool(tool.context_parameter or tool.check or tool.hook)
+
+
+def _cannot_start_again(tool: Tool[..., Any]) -> bool:
+    """As an async tool must, once it has missed an async resource."""
+    functions = tool.function, inspect.unwrap(tool.function)
+    is_awaited = any(map(inspect.iscoroutinefunction, functions))
+    return is_awaited and bool(tool.context_parameter) and not is_repeatable(tool)
 
 
 class _Graph:
@@ -146,9 +176,33 @@ def _package(module: str | None) -> str:
 
 def _is_for_its_effects(resource: Resource[Any]) -> bool:
     """Whether it gives no value or sets a global, so that tools may rely on it without asking."""
-    try:
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(resource.function)))))
-    except (OSError, SyntaxError, TypeError):
-        return True
+    nodes = _syntax_of(resource)
     has_value = any(isinstance(each, ast.Return | ast.Yield) and each.value for each in nodes)
-    return not has_value or any(isinstance(each, ast.Global) for each in nodes)
+    sets_one = any(isinstance(each, ast.Global | ast.Nonlocal) for each in nodes)
+    return bool(nodes) and (sets_one or not has_value)
+
+
+def _changes_something(resource: Resource[Any]) -> bool:
+    """Other than its own variables. If its source is gone, it may."""
+    nodes = _syntax_of(resource)
+    own = {e.id for e in nodes if isinstance(e, ast.Name) and isinstance(e.ctx, ast.Store)}
+    return not (nodes and own.issuperset(filter(None, map(_changed_by, nodes))))
+
+
+def _syntax_of(resource: Resource[Any]) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(resource.function)))))
+    except (OSError, SyntaxError, TypeError):
+        return []
+
+
+def _changed_by(node: ast.AST) -> str | None:
+    """The name `a`, for `a.b = x`, `a[b] = x`, or a call `a.b(x)` whose value is dropped."""
+    is_part = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+    if not (is_part or (isinstance(node, ast.Expr) and not isinstance(node.value, ast.Yield))):
+        return None
+    while not isinstance(node, ast.Name):
+        if (inner := next(ast.iter_child_nodes(node), None)) is None:
+            return None
+        node = inner
+    return node.id

@@ -31,7 +31,7 @@ from toolrail.v1.runner_pb2 import Changing, Exit, FromNursery, FromRunner
 from toolrail_worker.frames import FORK, Lane, frame
 from toolrail_worker.runner import credentials, isolated, kernel, shared
 from toolrail_worker.runner.app import App, load_app
-from toolrail_worker.runner.needs import Needs, needs_of
+from toolrail_worker.runner.needs import Needs, needs_in_a_worker
 from toolrail_worker.runner.resources import Resources, open_resources
 from toolrail_worker.runner.sources import report_imports
 from toolrail_worker.runner.tracing import export_the_apps_spans
@@ -232,7 +232,7 @@ def main() -> None:
         events.sendall(frame(FromNursery(problem=storable(str(error)))))
         return
     groups: dict[Needs, list[str]] = {(each.resource,): [] for each in app.mounts}
-    for tool, needs in needs_of(app.tools.values()).items():
+    for tool, needs in needs_in_a_worker(app.tools.values()).items():
         groups.setdefault(needs, []).append(tool)
     kernel.outlive_parent()
     kernel.adopt_orphans()

@@ -1,7 +1,10 @@
 """Opening resources, in a runner or in any other process."""
 
 import asyncio
+import contextvars
 import inspect
+import logging
+import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
@@ -10,30 +13,78 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
 )
+from functools import partial
 from typing import Any
 
 from toolrail.errors import SetupError
-from toolrail.resources import Resource, defined
+from toolrail.resources import Resource
 from toolrail_worker.runner.app import explain
 
 Resources = dict[Resource[Any], Any]
 Opening = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
 
+logger = logging.getLogger(__name__)
+
+
+class OpenResources(Resources):
+    """A runner's. What a tool needs is inferred, so one that was missed opens when it is asked for.
+
+    Those that are not async open while the loop is not running, as `def` tools run, unless missed.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, stack: ExitStack) -> None:
+        self._loop, self._stack = loop, stack
+        self._threads, self._tasks = threading.RLock(), asyncio.Lock()
+
+    def __missing__(self, resource: Resource[Any]) -> Any:
+        if not isinstance(resource, Resource) or (is_async(resource) and self._loop.is_running()):
+            raise KeyError(resource)
+        with self._threads:
+            if resource not in self:
+                _warn_of_miss(resource)
+                self.open(resource)
+        return self[resource]
+
+    def open(self, resource: Resource[Any]) -> None:
+        with _named(resource):
+            if isinstance(held := opening(resource), AbstractContextManager):
+                self[resource] = self._stack.enter_context(held)
+            else:
+                self[resource] = self._loop.run_until_complete(self._enter(held))
+
+    async def open_missed(self, resource: Resource[Any]) -> None:
+        """For an async one. It belongs to the process, so it outlives the call that asked."""
+
+        async def once() -> None:
+            async with self._tasks:
+                if resource not in self:
+                    _warn_of_miss(resource)
+                    with _named(resource):
+                        self[resource] = await self._enter(opening(resource))
+
+        await asyncio.shield(contextvars.Context().run(self._loop.create_task, once()))
+
+    async def _enter(self, held: Any) -> Any:
+        value = await held.__aenter__()
+        close = partial(held.__aexit__, None, None, None)
+        self._stack.callback(lambda: self._loop.run_until_complete(close()))
+        return value
+
 
 @contextmanager
 def open_resources(
-    loop: asyncio.AbstractEventLoop, resources: Iterable[Resource[Any]] = defined
-) -> Iterator[Resources]:
-    """Those that are not async open while the loop is not running, as `def` tools run."""
+    loop: asyncio.AbstractEventLoop, resources: Iterable[Resource[Any]]
+) -> Iterator[OpenResources]:
     with ExitStack() as stack:
-        opened: Resources = {}
+        opened = OpenResources(loop, stack)
         for resource in resources:
-            try:
-                opened[resource] = _enter(opening(resource), loop, stack)
-            except BaseException as error:
-                message = f"Cannot open the resource {resource.name}: {explain(error)}."
-                raise SetupError(message) from error
+            opened.open(resource)
         yield opened
+
+
+def is_async(resource: Resource[Any]) -> bool:
+    function = resource.function
+    return inspect.isasyncgenfunction(function) or inspect.iscoroutinefunction(function)
 
 
 def opening(resource: Resource[Any]) -> Opening:
@@ -46,12 +97,20 @@ def opening(resource: Resource[Any]) -> Opening:
     return _awaited(function) if inspect.iscoroutinefunction(function) else _called(function)
 
 
-def _enter(held: Opening, loop: asyncio.AbstractEventLoop, stack: ExitStack) -> Any:
-    if isinstance(held, AbstractContextManager):
-        return stack.enter_context(held)
-    value = loop.run_until_complete(held.__aenter__())
-    stack.callback(lambda: loop.run_until_complete(held.__aexit__(None, None, None)))
-    return value
+@contextmanager
+def _named(resource: Resource[Any]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        raise SetupError(f"Cannot open the resource {resource.name}: {explain(error)}.") from error
+
+
+def _warn_of_miss(resource: Resource[Any]) -> None:
+    logger.warning(
+        "The resource %s is opening within a call's timeout, since the tool was not seen to need "
+        "it. List it in that tool's `resources=`.",
+        resource.name,
+    )
 
 
 @contextmanager
