@@ -8,6 +8,7 @@ import termios
 
 from toolrail.client import AsyncClient
 from toolrail.errors import RequestError
+from toolrail.telling import exact
 from toolrail.views import Call
 from toolrail_cli.terminal import err, inert
 
@@ -18,7 +19,7 @@ def describe(call: Call) -> str:
     what = "asks" if call.is_question else f"{call.name} {call.proto.call.arguments}"
     for each in call.proto.call.references:
         what += f"\n{each.parameter} = {each.value or f'the value of {each.source}'}"
-    return inert(f"{call.number} {what}: {call.message}{expires}").replace("\n", "\n    ")
+    return exact(f"{call.number} {what}: {call.message}{expires}").replace("\n", "\n    ")
 
 
 async def decide(client: AsyncClient, call: Call) -> None:

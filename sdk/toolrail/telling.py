@@ -7,11 +7,24 @@ from toolrail.views import Call
 
 # Control characters other than tab and newline, and those that reorder what is shown.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BEYOND_ASCII = re.compile("[^\x00-\x7f]+")
+# Variation selectors and fillers, which Python takes to be printable.
+_UNSEEN = re.compile("[\u034f\u115f\u1160\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 
 
 def inert(text: str) -> str:
     """The text with anything that a terminal or a browser would obey spelled out."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def exact(text: str) -> str:
+    """For what a person approves: `inert`, with invisible characters spelled out too."""
+    return _BEYOND_ASCII.sub(lambda found: "".join(map(_shown, found[0])), inert(text))
+
+
+def _shown(character: str) -> str:
+    is_seen = character.isprintable() and not _UNSEEN.match(character)
+    return character if is_seen else ascii(character)[1:-1]
 
 
 def awaited(call: Call) -> str:

@@ -123,6 +123,19 @@ async def test_markup_stays_text_on_every_page(person, marked):
     assert download.headers["Content-Disposition"].startswith("attachment")
 
 
+async def test_what_is_to_be_approved_can_be_neither_disguised_nor_hidden(person, client):
+    made = call("guarded_write", label="\u0431\u200b\u200f\ufe0f\U000e0041")
+    run = await client.run("agent", script([made]))
+    for path in (f"/sessions/{run.session_id}", f"/sessions/{run.session_id}/calls/1"):
+        assert "\u0431" + r"\u200b\u200f\ufe0f\U000e0041" in await person.read(path)
+    await client.cancel(run)
+
+
+async def test_a_call_links_only_to_a_tool_that_has_a_page(person, marked):
+    pages = [await person.read(f"/sessions/{marked.session_id}/calls/{n}") for n in (1, 4)]
+    assert ['href="/tools/' in each for each in pages] == [True, False]
+
+
 async def test_sessions_are_found_by_id_agent_status_and_user(person, client):
     user = uuid.uuid4().hex
     wanted = (await client.run("brief", "hello", user=user)).session_id

@@ -75,6 +75,11 @@ def tokens(text: str) -> Iterator[tuple[str, str]]:
                 yield "", ": " if token == ":" else token + line
 
 
+def unescaped(string: str) -> str:
+    """A JSON string with only the escapes that it needs, since others can disguise a word."""
+    return json.dumps(json.loads(string), ensure_ascii=False)
+
+
 def _is_document(text: str) -> bool:
     if len(text) > _LONGEST_LAID_OUT or not text.startswith(("{", "[")):
         return False

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from toolrail.telling import inert
+from toolrail.telling import exact, inert
 from toolrail.views import duration, label
 from toolrail_gateway.console import formats
 
@@ -33,11 +33,13 @@ _environment.filters |= {
     "counted": formats.counted,
     "cut": formats.cut,
     "duration": duration,
+    "exact": exact,
     "label": label,
     "moment": formats.moment,
     "percent": formats.percent,
     "seconds": formats.seconds,
     "tokens": formats.tokens,
+    "unescaped": formats.unescaped,
 }
 _environment.globals |= {
     "nonce": secrets.token_urlsafe,
