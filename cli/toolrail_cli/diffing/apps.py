@@ -55,6 +55,7 @@ class Diff:
 
 def diff(published: GetCatalogResponse, app: App) -> Diff:
     versions = [Version(e.app, {w.id: w.queues for w in e.workers}) for e in published.versions]
+    app.name = Catalog(versions).name_of_earlier(app) or app.name
     own = [each for each in versions if each.app.name == app.name]
     others = [each for each in versions if each.app.name != app.name]
     before, after = Catalog(own), Catalog([*others, Version(app, {"new": []})])

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, count
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -19,6 +20,7 @@ MAX_SCHEMA_BYTES = 2**20
 MAX_SCHEMA_DEPTH = 200
 
 _MOST_OFFERS = 256
+_COMMON_NAMES = frozenset({"agent", "agents", "app", "main", "server", "tools", "worker"})
 
 
 class CatalogError(Exception):
@@ -116,8 +118,25 @@ class Catalog:
 
     def with_app(self, app: App) -> "Catalog":
         """As it would be if this version had replaced the app's others."""
-        others = [each for each in self.versions if each.app.name != app.name]
+        replaced = self.name_of_earlier(app) or app.name
+        others = [each for each in self.versions if each.app.name != replaced]
         return Catalog([*others, Version(app, {"": ()})])
+
+    def name_for(self, app: App) -> str:
+        """Owners who each call their file app.py get "app", "app~2" and so on."""
+        if name := self.name_of_earlier(app):
+            return name
+        taken = {each.app.name for each in self.versions if each.workers}
+        names = chain([app.name], (f"{app.name}~{number}" for number in count(2)))
+        return next(name for name in names if name not in taken)
+
+    def name_of_earlier(self, app: App) -> str | None:
+        """Of the app that this is a version of. A common name does not tell, so its members do."""
+        if app.name not in _COMMON_NAMES:
+            return app.name
+        namesakes = [e.app for e in self.versions if e.app.name.partition("~")[0] == app.name]
+        likeness, name = max(((_likeness(app, e), e.name) for e in namesakes), default=(0, ""))
+        return name if likeness else None
 
     def serves_as_read(self, tool: Tool) -> bool:
         """Whether a worker does. The tool may be of an app that nobody has published."""
@@ -231,6 +250,14 @@ def _check_schema(schema: str, subject: str) -> None:
     except ValueError as error:
         cause = str(error).partition("\n")[0]
         raise CatalogError(f"{subject} not a valid JSON Schema: {cause}.") from error
+
+
+def _likeness(app: App, other: App) -> float:
+    """It is 0 unless they share an agent, or half of the smaller one's names."""
+    ours, theirs = set(_names(app)), set(_names(other))
+    shared = ours & theirs
+    is_kin = 2 * len(shared) >= min(len(ours), len(theirs)) or "agent" in dict(shared)
+    return (len(shared) + 1) / (len(ours | theirs) + 1) if is_kin else 0
 
 
 def _names(app: App) -> list[tuple[str, str]]:

@@ -72,6 +72,9 @@ class Catalogs:
             await self._database.execute(_LEAVE, tenant=tenant, worker=worker)
             await self.refresh()
             return
+        if worker not in self.workers():  # its app's name depends on what others have published
+            await self.refresh()
+        app.name = self.of(tenant).name_for(app)
         body = app.SerializeToString(deterministic=True)
         digest = hashlib.sha256(body).digest()
         # A worker's app changes when one of its MCP servers lists other tools.

@@ -71,6 +71,20 @@ def test_an_unknown_agent_is_refused_with_the_known_ones():
         Catalog([Version(app(), LIVE)]).toolbox("suport")
 
 
+def test_owners_who_both_have_an_app_py_are_kept_apart():
+    def of(tools, name="app"):
+        return App(name=name, tools=[read(each) for each in tools])
+
+    assert Catalog([Version(of("abc"), DEAD)]).name_for(of("xyz")) == "app"
+    assert Catalog([Version(of("abc", "shop"), LIVE)]).name_for(of("xyz", "shop")) == "shop"
+    catalog = Catalog([Version(of("abc"), LIVE), Version(of("xyz", "app~2"), LIVE)])
+    names = [catalog.name_for(of(each)) for each in ("abd", "xyza", "ars")]
+    assert names == ["app", "app~2", "app~3"]
+    with pytest.raises(CatalogError, match="'a' belongs to the running app 'app'"):
+        catalog.check_names_are_free(of("xyza", "app~2"))
+    assert [tool.name for tool, _ in catalog.with_app(of("xy")).tools()] == list("abcxy")
+
+
 def test_a_name_belongs_to_one_app_while_that_is_running():
     Catalog([Version(app(), LIVE)]).check_names_are_free(app("2"))
     Catalog([Version(app(), DEAD)]).check_names_are_free(app(name="other"))
