@@ -47,7 +47,7 @@ def run_started(request: StartRunRequest, run_id: str, context_names: Sequence[s
         agent=request.agent,
         input=request.input,
         user=request.user,
-        instructions=added_instructions(request.instructions),
+        instructions=added_instructions(request.instructions, request.input),
         context_names=context_names,
         memory=request.memory,
         tools=request.tools if request.HasField("tools") else None,

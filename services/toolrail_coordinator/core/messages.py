@@ -95,7 +95,7 @@ Message = Said | Replied | Result
 def said_with(taken: RunStarted, run: int = 0) -> list[Said]:
     """The messages that an input brings."""
     added = taken.instructions
-    before = [Instructed(added.heading + added.text, run)] if added.text else []
+    before = [Instructed(added.heading + added.text, run)] if added.heading or added.text else []
     return [*before, Said(taken.input, run)]
 
 
