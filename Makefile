@@ -58,6 +58,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.adapters
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.retention
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.reactions
 	$(BIN)/python -m benchmarks.reloading

@@ -12,15 +12,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from toolrail.needles import Needles
 from toolrail.payloads import storable
 from toolrail.secrecy import DISTINCT, LONG, Hidden, secrets_in, spellings
 from toolrail.v1.transport_pb2 import Attempt
 
-_HEAD = 4
-_FEW = 256
-"""Up to this many spellings, one search for each is quicker than looking at each place."""
-
 _JSON_ATOM = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+')
+_WHOLE_STRINGS = re.compile(r'(?:[^"]++|"(?:[^"\\]++|\\.)*+")*+')
 _STOWED = re.compile(r'\\\\|"\\u005bsecret:([\w.:-]+)#\]"|\\u005bsecret:([\w.:-]+)\]', re.ASCII)
 _AFTER_ESCAPE = re.compile(r"(?:\\[a-z]|%[0-9A-Fa-f]{2})\Z")
 
@@ -38,9 +36,7 @@ class Index:
     def __init__(self, contexts: Iterable[str] = ()) -> None:
         self.spellings: dict[str, _Spelling] = {}
         self.longest = 0
-        self._lengths: dict[str, set[int]] = {}
-        """By their first characters."""
-        self._tiny: set[str] = set()
+        self._needles = Needles()
         for context in contexts:
             self.add(secrets_in(context))
 
@@ -53,25 +49,13 @@ class Index:
                 known = self.spellings.get(text)
                 if not known or (known.secret.is_guess and not secret.is_guess):
                     self.spellings[text] = _Spelling(secret, label, place)
-                self.longest = max(self.longest, len(text))
-                if len(text) < _HEAD:
-                    self._tiny.add(text)
-                else:
-                    self._lengths.setdefault(text[:_HEAD], set()).add(len(text))
+                if not known:
+                    self._needles.add(text)
+                    self.longest = max(self.longest, len(text))
 
     def find(self, text: str) -> list[tuple[int, str]]:
         """Where each spelling is, in order, with the longest first of those at one place."""
-        is_few = len(self.spellings) <= _FEW
-        searched = self.spellings if is_few else self._tiny
-        found = [(at, each) for each in searched if each in text for at in _places(each, text)]
-        if not is_few:
-            found += [
-                (at, each)
-                for at in range(len(text))
-                for length in self._lengths.get(text[at : at + _HEAD], ())
-                if (each := text[at : at + length]) in self.spellings
-            ]
-        return sorted(found, key=lambda each: (each[0], -len(each[1])))
+        return sorted(self._needles.find(text), key=lambda each: (each[0], -len(each[1])))
 
     def tag(self, text: str) -> str:
         """16 bits of a long secret's hash tell it from a new one. A short one's would reveal it."""
@@ -145,18 +129,14 @@ class Scrubber:
 
     def _in_atoms(self, text: str, change: Callable[[str], str]) -> str:
         """Change only the strings and numbers in which a spelling begins."""
-        if not (self and (found := self._index.find(text))):
-            return text
-        starts, pieces, done = [at for at, _ in reversed(found)], [], 0
-        for atom in _JSON_ATOM.finditer(text):
-            if starts[-1] < (end := atom.end()):
-                pieces += [text[done : atom.start()], change(atom[0])]
-                done = end
-                while starts and starts[-1] < end:
-                    starts.pop()
-                if not starts:
+        pieces, done = [], 0
+        for at, _ in self._index.find(text) if self else ():
+            if at >= done:
+                if not (atom := _atom_at(text, done, at)):
                     break
-        return "".join([*pieces, text[done:]])
+                pieces += [text[done : atom.start()], change(atom[0])]
+                done = atom.end()
+        return "".join([*pieces, text[done:]]) if pieces else text
 
     def _scrub_atom(self, atom: str, public: str) -> str:
         text = json.loads(atom) if atom.startswith('"') else atom
@@ -203,11 +183,14 @@ def _label(name: str) -> str:
     return re.sub(r"[^\w.-]", "_", name[:40], flags=re.ASCII) or "_"
 
 
-def _places(spelling: str, text: str) -> Iterator[int]:
-    at = text.find(spelling)
-    while at >= 0:
-        yield at
-        at = text.find(spelling, at + len(spelling))
+def _atom_at(text: str, start: int, at: int) -> re.Match[str] | None:
+    """The string or number that holds this place, or else the next one. `start` is in none."""
+    before = _WHOLE_STRINGS.match(text, start, at)
+    assert before
+    if (begins := before.end()) == at:
+        while begins > start and text[begins - 1] in "0123456789.eE+-":
+            begins -= 1
+    return _JSON_ATOM.search(text, begins)
 
 
 def _stands_alone(spelling: str, text: str, at: int) -> bool:

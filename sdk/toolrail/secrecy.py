@@ -10,6 +10,7 @@ import html
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
@@ -76,6 +77,9 @@ def _parts(text: str) -> Iterator[str]:
         for groups in _INSIDE.findall(text):
             if len(part := "".join(groups)) >= _SHORTEST_NAMED:
                 yield from (part, unquote(part))
+        with suppress(ValueError, RecursionError):  # a service account's file, say
+            if text.startswith(("{", "[")):
+                yield from (each for each, _ in _leaves("", json.loads(text, parse_int=str), None))
         yield from (line for each in text.splitlines() if len(line := each.strip()) >= LONG)
 
 

@@ -14,6 +14,7 @@ from tests.rig.observing import refusal, results, run_step, start_step
 from toolrail import File
 from toolrail.requesting import import_requests
 from toolrail.v1.file_pb2 import StoreFileRequest
+from toolrail_coordinator.store.migrations.versions import r0009_retention
 
 KEYED_BY_SESSION = """
     SELECT table_name FROM information_schema.columns JOIN information_schema.tables
@@ -60,6 +61,10 @@ async def test_nothing_of_a_deleted_session_is_in_a_dump(own_fleet):
     before = await dump(fleet)
     assert [each for each in texts if each.encode() not in before] == []
     assert await rows_of(fleet, run.session_id) >= {"events", "tallies", "file_uses", "sessions"}
+
+    uses = await fleet.sql("DELETE FROM file_uses RETURNING *")
+    await fleet.sql(next(each for each in r0009_retention._STATEMENTS if "INTO file_uses" in each))
+    assert set(await fleet.sql("SELECT * FROM file_uses")) == set(uses)  # as an upgrade fills it
 
     assert run.session_id in (await refusal(client.delete_session(child))).message
     counted = await client.delete_session(run.session_id, dry_run=True)

@@ -1,5 +1,6 @@
 """An app whose tools give their context's token away in every way that they can."""
 
+import asyncio
 import base64
 import json
 import logging
@@ -57,6 +58,16 @@ async def leak(ctx: Context, how: str) -> object:
     return text
 
 
+async def linger(ctx: Context) -> None:
+    await ctx.checkpoint(ctx.values["token"])
+    ctx.progress("saved")
+    await asyncio.sleep(30)
+
+
+async def stop(ctx: Context, checkpoint: str) -> None:
+    raise ToolError("unstoppable", f"{len(checkpoint)} {checkpoint} {ctx.values['token']}")
+
+
 def ask(ctx: Context) -> Approval:
     return Approval(spelled(ctx.values["auth"]["token"]))
 
@@ -87,6 +98,7 @@ TOOLS = [
     tool(name="shared", effect="read", breaker=None)(leak),
     tool(name="isolated", effect="write", breaker=None)(leak),
     tool(name="checked", effect="write", check=ask)(leak),
+    tool(effect="read", on_cancel=stop)(linger),
     tool(effect="read")(grant),
     tool(effect="read")(environments),
     Tool(

@@ -39,6 +39,7 @@ def scrubber(context, **fields):
         ({"a": Plain({"token": TOKEN, "b": Secret(7)})}, f"{TOKEN} 7", f"{TOKEN} [secret:a]"),
         ({"a": f"Bearer {TOKEN}"}, f"{TOKEN}, Bearer {TOKEN}", "[secret:a], [secret:a]"),
         ({"dsn": "postgresql://me:p%40ss-1@db/app"}, "me p@ss-1", "me [secret:dsn]"),
+        ({"account": json.dumps({"private_key_id": TOKEN})}, TOKEN, "[secret:account]"),
         ({"a": "0123456789ab", "b": "6789abcdefgh"}, "0123456789abcdefgh", "[secret:a][secret:b]"),
         ({'a"]\n': TOKEN}, TOKEN, "[secret:a___]"),
     ],

@@ -86,6 +86,18 @@ async def test_a_planted_secret_is_found_nowhere_and_its_plain_twin_everywhere(l
     assert {each["x-key"] for each in receiver.headers} == {HEADER}
 
 
+async def test_a_hook_gets_its_checkpoint_and_is_scrubbed_after_the_context_is_replaced(leaky):
+    _, client, _ = leaky
+    run = await client.start("agent", script([call("linger")]), context={"token": SECRET})
+    async for event in client.watch(run.session_id):
+        if event.HasField("call_progress"):
+            break
+    await client.start("agent", "More.", session_id=run.session_id, context={"token": "renewed"})
+    await client.cancel(run)
+    ended = next(e for e in await client.events(run.session_id) if e.HasField("hook_ended"))
+    assert ended.hook_ended.outcome.cause == f"{len(SECRET)} [secret:token] [secret:token]"
+
+
 async def test_a_secret_field_is_found_nowhere(leaky):
     fleet, client, receiver = leaky
     run = await client.run("agent", script([call("grant")], [call("ready")]))
