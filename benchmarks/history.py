@@ -46,7 +46,9 @@ TOOLS = [
 class Story:
     """A session of one or two runs, of one to five steps with up to three calls each."""
 
-    def __init__(self, chance: random.Random, agent: str, user: str, status: str, runs: int = 0) -> None:
+    def __init__(
+        self, chance: random.Random, agent: str, user: str, status: str, runs: int = 0
+    ) -> None:
         self._chance, self._log = chance, Log(now=int(time.time()) - chance.randrange(600, 80_000))
         tools = random.Random(agent).sample(TOOLS, 8)
         shown = Agent(name=agent, instructions=f"Be helpful. {chance.randrange(2)}", max_calls=100)

@@ -39,14 +39,16 @@ def scrubbing() -> Iterator[tuple[str, str]]:
     leaking = json.dumps([*[row] * 14_000, token])
     ours = Scrubber(Index([context]))
     yield "A call with no context", took(lambda: scrubber_for(none).scrub_json(small), 1000)
-    yield "A new token, and a 1 KB result", took(
-        lambda: Scrubber(Index([context])).scrub_json(small), 1000
+    yield (
+        "A new token, and a 1 KB result",
+        took(lambda: Scrubber(Index([context])).scrub_json(small), 1000),
     )
     yield "A 1 MB result", took(lambda: ours.scrub_json(large))
     yield "A 1 MB result that holds the token", took(lambda: ours.scrub_json(leaking))
     many = json.dumps({"ids": tokens})
-    yield "4,096 new secrets, and a 1 MB result", took(
-        lambda: Scrubber(Index([many])).scrub_json(large)
+    yield (
+        "4,096 new secrets, and a 1 MB result",
+        took(lambda: Scrubber(Index([many])).scrub_json(large)),
     )
     contexts = Contexts()
     for count, each in enumerate(tokens, 1):
@@ -56,7 +58,9 @@ def scrubbing() -> Iterator[tuple[str, str]]:
             yield name, took(lambda: contexts.scrub(large.encode()))
 
 
-async def deleting(fleet: Fleet, client: AsyncClient, filled: datetime) -> AsyncIterator[tuple[str, str]]:
+async def deleting(
+    fleet: Fleet, client: AsyncClient, filled: datetime
+) -> AsyncIterator[tuple[str, str]]:
     async def run() -> float:
         began = time.perf_counter()
         await client.run("agent", script([call("echo", value=1)]))
@@ -70,8 +74,9 @@ async def deleting(fleet: Fleet, client: AsyncClient, filled: datetime) -> Async
     events = (await client.delete_session(long, dry_run=True)).events
     yield f"Deleting one of {events:,} events", await timed(lambda: client.delete_session(long), 1)
     yield "Erasing a user with 3 sessions", await timed(lambda: client.erase_user("rare"), 1)
-    yield "A dry run of the purge", await timed(
-        lambda: client.purge_sessions(older_than=filled, dry_run=True), 1
+    yield (
+        "A dry run of the purge",
+        await timed(lambda: client.purge_sessions(older_than=filled, dry_run=True), 1),
     )
     yield "A run of one call, before the purge", spread([await run() for _ in range(100)][10:])
     began, times = time.perf_counter(), []

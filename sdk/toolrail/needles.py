@@ -33,7 +33,7 @@ class Needles:
             width = next(each for each in _FORMATS if each <= len(raw))
             head = int.from_bytes(raw[:width], sys.byteorder)
             self._by_head.setdefault(width, {}).setdefault(head, []).append(needle)
-        data, likely = memoryview(_encoded(text)), set()
+        data, likely = memoryview(_encoded(text)), set[str]()
         for width, needles in self._by_head.items():
             for start in range(min(width, len(data) - width + 1)):
                 heads = data[start : len(data) - (len(data) - start) % width].cast(_FORMATS[width])

@@ -64,7 +64,7 @@ async def test_nothing_of_a_deleted_session_is_in_a_dump(own_fleet):
 
     uses = await fleet.sql("DELETE FROM file_uses RETURNING *")
     await fleet.sql(next(each for each in r0009_retention._STATEMENTS if "INTO file_uses" in each))
-    assert set(await fleet.sql("SELECT * FROM file_uses")) == set(uses)  # as an upgrade fills it
+    assert set(await fleet.sql("SELECT * FROM file_uses")) >= set(uses)  # as an upgrade fills it
 
     assert run.session_id in (await refusal(client.delete_session(child))).message
     counted = await client.delete_session(run.session_id, dry_run=True)

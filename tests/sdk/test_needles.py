@@ -5,7 +5,9 @@ import pytest
 from toolrail.needles import Needles
 
 
-@pytest.mark.parametrize(("count", "length"), [(20, 500), (400, 0), (400, 9), (400, 60), (900, 3000)])
+@pytest.mark.parametrize(
+    ("count", "length"), [(20, 500), (400, 0), (400, 9), (400, 60), (900, 3000)]
+)
 def test_it_finds_what_a_search_for_each_would(count, length):
     chance, needles = random.Random(count + length), Needles()
 
