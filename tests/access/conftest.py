@@ -6,7 +6,7 @@ from toolrail.connection import Connection
 from toolrail.v1.coordinator_pb2 import PublishCatalogRequest
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 async def guarded(client):
     """A run of the default tenant's for the user "owner", with a failed call and a pending one."""
     calls = call("guarded_write", label="private words"), call("no_such_tool")

@@ -1,5 +1,6 @@
 """Every method in the service's descriptor, with no key, each role, and someone else's key."""
 
+import hashlib
 import uuid
 
 import grpc
@@ -24,6 +25,7 @@ FIELDS = {
     "DecideApproval": {"decision": {"call": 1, "approved": True, "by": "me"}},
     "ResolveCall": {"resolution": {"call": 1, "by": "me"}},
     "RecordFeedback": {"feedback": {"call": 1, "by": "me"}},
+    "StoreFile": {"sha256": hashlib.sha256().hexdigest()},
 }
 
 
@@ -86,7 +88,8 @@ async def test_anothers_session_looks_like_one_that_does_not_exist(
         status, said = await ask(method, *who, session_id=guarded.session_id, **fields)
         seen = status, said.replace(guarded.session_id, missing)
         assert seen == await ask(method, *who, session_id=missing, **fields), method.name
-        assert status == "OK" or "No session has the id" in said, f"add {method.name} to FIELDS"
+        is_reached = status == "OK" or "No session has the id" in said
+        assert is_reached or "beyond one user" in said, f"add {method.name} to FIELDS"
     assert await client.events(guarded.session_id) == before
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import json
 import secrets
 from contextlib import aclosing
@@ -8,7 +9,9 @@ import pytest
 from tests.rig.fleet import KEY, WORKER_KEY, until
 from tests.rig.model import call, script
 from tests.rig.observing import refusal, results, run_step, start_step
-from toolrail.errors import SetupError
+from toolrail.connection import Connection
+from toolrail.errors import RequestError, SetupError
+from toolrail.v1.file_pb2 import FetchFileRequest, StoreFileRequest
 from toolrail_coordinator.settings import given_keys
 from toolrail_coordinator.store.database import Database, StoreError
 from toolrail_coordinator.store.keys import Keyring, open_keyring
@@ -96,6 +99,20 @@ async def test_revoking_ends_open_streams_and_waits_everywhere_but_not_the_run(f
         assert "revoked" in (await refusal(holder.get_own_key())).message
     fleet.model.gates["revoked"].set()
     assert (await client.wait(run.session_id)).output == "Done."
+
+
+async def test_revoking_ends_a_stream_whose_reader_has_stalled(fleet, client):
+    made, chunks = await client.create_key("worker", tenant="stalling"), [bytes(2**20)] * 24
+    connection = Connection(fleet.coordinators[0].address, made.secret, 5)
+    sha256 = hashlib.sha256(b"".join(chunks)).hexdigest()
+    await connection.call("StoreFile", [StoreFileRequest(chunk=e, sha256=sha256) for e in chunks])
+    stream = connection.stream("FetchFile", lambda: FetchFileRequest(sha256=sha256))
+    await anext(stream)
+    await client.revoke_key(made.key.id)
+    with pytest.raises(RequestError, match="revoked"):
+        async for _ in stream:
+            pass
+    await connection.close()
 
 
 async def test_a_key_can_revoke_itself(fleet, client):

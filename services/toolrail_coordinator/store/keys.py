@@ -32,7 +32,8 @@ _PAGE = text("""
     SELECT * FROM keys WHERE id > :after AND :tenant IN ('', tenant) ORDER BY id LIMIT :limit""")
 # Unlike a counter, this also changes when a dump is restored, or a row is deleted by hand.
 _FINGERPRINT = text("SELECT sum(hashtextextended(id, 0)) FROM keys WHERE revoked_at IS NULL")
-_LIVE = text("SELECT * FROM keys WHERE revoked_at IS NULL")
+_LIVE = text("SELECT array_agg(digest) FROM keys WHERE revoked_at IS NULL")
+_SOME = text("SELECT * FROM keys WHERE digest = ANY(:digests)")
 
 
 class RevokedError(Exception):
@@ -46,7 +47,7 @@ class Keyring:
         self._database = database
         # Keys are looked up by their hash, so the time taken says nothing about them.
         self._given = {_digest(secret): key for secret, key in given.items()}
-        self._live = self._given
+        self._live = dict(self._given)
         self._fingerprint: Sequence[Row] = ()
         self._in_use: dict[asyncio.Timeout, str] = {}
         self._refreshing = asyncio.Lock()
@@ -109,11 +110,11 @@ class Keyring:
             fingerprint = await self._database.execute(_FINGERPRINT)
             if fingerprint == self._fingerprint:
                 return
-            rows, known = await self._database.execute(_LIVE), self._live
-            self._live = {row.digest: known.get(row.digest) or _key(row) for row in rows}
-            self._live |= self._given
+            live = {*((await self._database.execute(_LIVE))[0][0] or ()), *self._given}
+            new = await self._database.execute(_SOME, digests=list(live - self._live.keys()))
+            self._live |= {row.digest: _key(row) for row in new}
             self._fingerprint = fingerprint
-            gone = {known[digest].id for digest in known.keys() - self._live.keys()}
+            gone = {self._live.pop(digest).id for digest in self._live.keys() - live}
             for use, key_id in self._in_use.items():
                 if key_id in gone and not use.expired():
                     use.reschedule(0)
