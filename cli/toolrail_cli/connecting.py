@@ -50,7 +50,7 @@ async def _ask(address: str | None, api_key: str | None, work: Work[T]) -> T:
 def _ask_stopped_stack(data: DataDir, work: Work[T]) -> T:
     require_extra("stack")
     from toolrail_cli.stack.postgres import postgres
-    from toolrail_coordinator.api.measuring import MeasuringService
+    from toolrail_coordinator.api.rationing import RationingService
     from toolrail_coordinator.api.server import serve
     from toolrail_coordinator.settings import given_keys
     from toolrail_coordinator.store import schema
@@ -63,7 +63,7 @@ def _ask_stopped_stack(data: DataDir, work: Work[T]) -> T:
         try:
             async with (
                 open_keyring(database, given_keys(data.api_key)) as keyring,
-                serve(MeasuringService(database), keyring, address),
+                serve(RationingService(database), keyring, address),
             ):
                 return await _ask(address, data.api_key, work)
         finally:

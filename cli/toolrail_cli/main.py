@@ -15,6 +15,7 @@ from toolrail_cli.commands import (
     lint,
     models,
     private,
+    quotas,
     replay,
     retention,
     services,
@@ -99,6 +100,11 @@ _keys.command()(keys.create)
 _keys.command("list")(keys.list_keys)
 _keys.command()(keys.revoke)
 app.add_typer(_keys, name="keys")
+
+_quotas = _group("Limit a tenant's runs and tokens.")
+_quotas.command("set")(quotas.set_quota)
+_quotas.command()(quotas.show)
+app.add_typer(_quotas, name="quotas")
 
 
 def main() -> None:

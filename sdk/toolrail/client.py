@@ -18,6 +18,7 @@ from toolrail.stats import feedback_request, stats_request
 from toolrail.tls import Tls
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import key_pb2 as keys
+from toolrail.v1 import quota_pb2 as quotas
 from toolrail.v1.catalog_view_pb2 import (
     GetCatalogRequest,
     GetCatalogResponse,
@@ -503,6 +504,32 @@ class AsyncClient:
         """Delete the sessions whose last event is that old, unless they are running or waiting."""
         request = purge_request(older_than, dry_run)
         return cast(Deleted, (await self._connection.call("PurgeSessions", request)).deleted)
+
+    async def get_quota(self, *, tenant: str = "") -> quotas.Quota:
+        """A tenant's limits on runs and tokens, by default our own, and how much is in use."""
+        check_text(tenant=tenant)
+        response = await self._connection.call("GetQuota", quotas.GetQuotaRequest(tenant=tenant))
+        return cast(quotas.Quota, response.quota)
+
+    async def set_quota(
+        self,
+        *,
+        tenant: str = "",
+        runs: int | None = None,
+        tokens: int | None = None,
+        per: str = "",
+        clear: bool = False,
+    ) -> quotas.Quota:
+        """Limit runs at once, and tokens `per` "day" or "month". `clear` removes the rest."""
+        check_text(tenant=tenant, per=per)
+        try:
+            request = quotas.SetQuotaRequest(
+                tenant=tenant, max_runs=runs, max_tokens=tokens, period=per, clear=clear
+            )
+        except (TypeError, ValueError):
+            message = "`runs` and `tokens` are whole numbers, from 0 to what can be counted."
+            raise RequestError("INVALID_ARGUMENT", message) from None
+        return cast(quotas.Quota, (await self._connection.call("SetQuota", request)).quota)
 
     async def _start(
         self, agent: str, input: str, **options: Unpack[StartOptions]

@@ -51,6 +51,7 @@ _CALLERS: Mapping[str, tuple[Role, ...]] = {
     "WatchApprovals": (_READ, _APPROVE),
     "ListWaitingRuns": (_READ,),
     "GetStats": (_READ,),
+    "GetQuota": (_RUN, _READ),
     "GetCatalog": (_RUN, _READ),
     "ListTools": (_RUN, _READ),
     # These record a person's verdict. With `run`, only that on a question.
@@ -68,6 +69,7 @@ _CALLERS: Mapping[str, tuple[Role, ...]] = {
     "CreateKey": (),
     "ListKeys": (),
     "RevokeKey": (),
+    "SetQuota": (),
     "GetOwnKey": (*_BY_ID, _WORKER),
     # These cannot be undone.
     "DeleteSession": (),

@@ -103,6 +103,8 @@ class Client:
     import_sessions = _blocking(AsyncClient.import_sessions)
     create_key = _blocking(AsyncClient.create_key)
     revoke_key = _blocking(AsyncClient.revoke_key)
+    get_quota = _blocking(AsyncClient.get_quota)
+    set_quota = _blocking(AsyncClient.set_quota)
     get_own_key = _blocking(AsyncClient.get_own_key)
     list_keys = _iterating(AsyncClient.list_keys)
     delete_session = _blocking(AsyncClient.delete_session)

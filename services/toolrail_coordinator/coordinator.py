@@ -35,6 +35,7 @@ from toolrail_coordinator.store.database import Database, StoreError
 from toolrail_coordinator.store.keys import Keyring, open_keyring
 from toolrail_coordinator.store.leases import Leases
 from toolrail_coordinator.store.locks import Locks
+from toolrail_coordinator.store.quotas import Quotas
 from toolrail_coordinator.store.rates import Rates
 from toolrail_coordinator.store.restores import notice_restore
 from toolrail_coordinator.store.staging import Staging
@@ -119,6 +120,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             catalogs=catalogs,
             locks=Locks(upkeep, me),
             rates=Rates(database),
+            quotas=Quotas(database),
             breakers=breakers,
             staging=staging,
             dispatcher=dispatcher,
@@ -146,6 +148,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
 
         await owner.renew()
         await catalogs.refresh()
+        await parts.quotas.refresh()
         async with background(
             mailbox.run(receive),
             parts.writer.run(),
@@ -168,6 +171,8 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
                 )
             finally:
                 await owner.hand_over()
+                with suppress(StoreError, TimeoutError):  # store the last tokens
+                    await asyncio.wait_for(parts.quotas.refresh(), 1)
 
 
 async def _keep_fresh(parts: Parts, upkeep: Database) -> NoReturn:
@@ -182,4 +187,5 @@ async def _keep_fresh(parts: Parts, upkeep: Database) -> NoReturn:
             await notice_restore(upkeep)
             await parts.breakers.refresh()
             await parts.catalogs.refresh()
+            await parts.quotas.refresh()
         await asyncio.sleep(TICK_SECONDS)

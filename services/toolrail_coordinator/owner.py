@@ -21,6 +21,7 @@ from toolrail_coordinator.core.versions import NewerFormatError
 from toolrail_coordinator.driver import Driver
 from toolrail_coordinator.observing import spans
 from toolrail_coordinator.parts import Parts
+from toolrail_coordinator.rationed import model_for
 from toolrail_coordinator.resting import Resting
 from toolrail_coordinator.store import copies
 from toolrail_coordinator.store.copies import Batch
@@ -290,7 +291,7 @@ class Owner:
 
         surroundings = Surroundings(
             catalog=partial(parts.catalogs.of, log.lease.tenant),
-            model=parts.models.get,
+            model=partial(model_for, parts, log.lease.tenant),
             attempts=Attempts(parts, log, context),
             read_inbox=unread,
             sessions=self,

@@ -11,6 +11,7 @@ from toolrail_coordinator.store.breakers import Breakers
 from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_coordinator.store.database import Database
 from toolrail_coordinator.store.locks import Locks
+from toolrail_coordinator.store.quotas import Quotas
 from toolrail_coordinator.store.rates import Rates
 from toolrail_coordinator.store.staging import Staging
 from toolrail_coordinator.store.writer import Writer
@@ -26,6 +27,7 @@ class Parts:
     catalogs: Catalogs
     locks: Locks
     rates: Rates
+    quotas: Quotas
     breakers: Breakers
     staging: Staging
     dispatcher: Dispatcher

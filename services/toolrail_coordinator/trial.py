@@ -14,6 +14,7 @@ from toolrail_coordinator.core.trials.script import CutShortError, Script, retur
 from toolrail_coordinator.in_memory import InMemory
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.patience import patiently
+from toolrail_coordinator.rationed import model_for
 from toolrail_coordinator.store.ids import new_id
 from toolrail_coordinator.surroundings import Attempter, Model
 
@@ -99,7 +100,8 @@ class Trial(Attempter):
                 self._memory.post(event)
                 await asyncio.Future()  # the driver cancels this task
             self._log.append(event)
-        return _OnTrial(await self._parts.models.get(name), self._stand_in, self.report)
+        model = await model_for(self._parts, self._tenant, name)
+        return _OnTrial(model, self._stand_in, self.report)
 
     def _stand_in(self, body: bytes, reply: Reply) -> bool:
         for event in self._script.during_request(self.session) if self.session.run.request else ():

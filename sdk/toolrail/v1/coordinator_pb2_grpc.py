@@ -8,6 +8,7 @@ from toolrail.v1 import catalog_view_pb2 as toolrail_dot_v1_dot_catalog__view__p
 from toolrail.v1 import coordinator_pb2 as toolrail_dot_v1_dot_coordinator__pb2
 from toolrail.v1 import file_pb2 as toolrail_dot_v1_dot_file__pb2
 from toolrail.v1 import key_pb2 as toolrail_dot_v1_dot_key__pb2
+from toolrail.v1 import quota_pb2 as toolrail_dot_v1_dot_quota__pb2
 from toolrail.v1 import retention_pb2 as toolrail_dot_v1_dot_retention__pb2
 from toolrail.v1 import stats_pb2 as toolrail_dot_v1_dot_stats__pb2
 from toolrail.v1 import turn_pb2 as toolrail_dot_v1_dot_turn__pb2
@@ -222,6 +223,16 @@ class CoordinatorServiceStub(object):
                 '/toolrail.v1.CoordinatorService/GetOwnKey',
                 request_serializer=toolrail_dot_v1_dot_key__pb2.GetOwnKeyRequest.SerializeToString,
                 response_deserializer=toolrail_dot_v1_dot_key__pb2.GetOwnKeyResponse.FromString,
+                _registered_method=True)
+        self.GetQuota = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/GetQuota',
+                request_serializer=toolrail_dot_v1_dot_quota__pb2.GetQuotaRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_quota__pb2.GetQuotaResponse.FromString,
+                _registered_method=True)
+        self.SetQuota = channel.unary_unary(
+                '/toolrail.v1.CoordinatorService/SetQuota',
+                request_serializer=toolrail_dot_v1_dot_quota__pb2.SetQuotaRequest.SerializeToString,
+                response_deserializer=toolrail_dot_v1_dot_quota__pb2.SetQuotaResponse.FromString,
                 _registered_method=True)
         self.PublishCatalog = channel.unary_unary(
                 '/toolrail.v1.CoordinatorService/PublishCatalog',
@@ -506,6 +517,20 @@ class CoordinatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetQuota(self, request, context):
+        """Gives a tenant's quota, and how much of it is in use.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetQuota(self, request, context):
+        """Limits a tenant's runs and tokens.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PublishCatalog(self, request, context):
         """Publishes a worker's app. A worker repeats it every few seconds to show that it is alive.
         """
@@ -723,6 +748,16 @@ def add_CoordinatorServiceServicer_to_server(servicer, server):
                     servicer.GetOwnKey,
                     request_deserializer=toolrail_dot_v1_dot_key__pb2.GetOwnKeyRequest.FromString,
                     response_serializer=toolrail_dot_v1_dot_key__pb2.GetOwnKeyResponse.SerializeToString,
+            ),
+            'GetQuota': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetQuota,
+                    request_deserializer=toolrail_dot_v1_dot_quota__pb2.GetQuotaRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_quota__pb2.GetQuotaResponse.SerializeToString,
+            ),
+            'SetQuota': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetQuota,
+                    request_deserializer=toolrail_dot_v1_dot_quota__pb2.SetQuotaRequest.FromString,
+                    response_serializer=toolrail_dot_v1_dot_quota__pb2.SetQuotaResponse.SerializeToString,
             ),
             'PublishCatalog': grpc.unary_unary_rpc_method_handler(
                     servicer.PublishCatalog,
@@ -1723,6 +1758,60 @@ class CoordinatorService(object):
             '/toolrail.v1.CoordinatorService/GetOwnKey',
             toolrail_dot_v1_dot_key__pb2.GetOwnKeyRequest.SerializeToString,
             toolrail_dot_v1_dot_key__pb2.GetOwnKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetQuota(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/GetQuota',
+            toolrail_dot_v1_dot_quota__pb2.GetQuotaRequest.SerializeToString,
+            toolrail_dot_v1_dot_quota__pb2.GetQuotaResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetQuota(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolrail.v1.CoordinatorService/SetQuota',
+            toolrail_dot_v1_dot_quota__pb2.SetQuotaRequest.SerializeToString,
+            toolrail_dot_v1_dot_quota__pb2.SetQuotaResponse.FromString,
             options,
             channel_credentials,
             insecure,

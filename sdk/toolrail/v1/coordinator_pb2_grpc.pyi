@@ -18,6 +18,7 @@ import toolrail.v1.catalog_view_pb2
 import toolrail.v1.coordinator_pb2
 import toolrail.v1.file_pb2
 import toolrail.v1.key_pb2
+import toolrail.v1.quota_pb2
 import toolrail.v1.retention_pb2
 import toolrail.v1.stats_pb2
 import toolrail.v1.turn_pb2
@@ -250,6 +251,18 @@ class CoordinatorServiceStub:
         toolrail.v1.key_pb2.GetOwnKeyResponse,
     ]
     """Returns the tenant and roles of the request's own key."""
+
+    GetQuota: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.quota_pb2.GetQuotaRequest,
+        toolrail.v1.quota_pb2.GetQuotaResponse,
+    ]
+    """Gives a tenant's quota, and how much of it is in use."""
+
+    SetQuota: grpc.UnaryUnaryMultiCallable[
+        toolrail.v1.quota_pb2.SetQuotaRequest,
+        toolrail.v1.quota_pb2.SetQuotaResponse,
+    ]
+    """Limits a tenant's runs and tokens."""
 
     PublishCatalog: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.PublishCatalogRequest,
@@ -499,6 +512,18 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.key_pb2.GetOwnKeyResponse,
     ]
     """Returns the tenant and roles of the request's own key."""
+
+    GetQuota: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.quota_pb2.GetQuotaRequest,
+        toolrail.v1.quota_pb2.GetQuotaResponse,
+    ]
+    """Gives a tenant's quota, and how much of it is in use."""
+
+    SetQuota: grpc.aio.UnaryUnaryMultiCallable[
+        toolrail.v1.quota_pb2.SetQuotaRequest,
+        toolrail.v1.quota_pb2.SetQuotaResponse,
+    ]
+    """Limits a tenant's runs and tokens."""
 
     PublishCatalog: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.coordinator_pb2.PublishCatalogRequest,
@@ -820,6 +845,22 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.key_pb2.GetOwnKeyResponse, collections.abc.Awaitable[toolrail.v1.key_pb2.GetOwnKeyResponse]]:
         """Returns the tenant and roles of the request's own key."""
+
+    @abc.abstractmethod
+    def GetQuota(
+        self,
+        request: toolrail.v1.quota_pb2.GetQuotaRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.quota_pb2.GetQuotaResponse, collections.abc.Awaitable[toolrail.v1.quota_pb2.GetQuotaResponse]]:
+        """Gives a tenant's quota, and how much of it is in use."""
+
+    @abc.abstractmethod
+    def SetQuota(
+        self,
+        request: toolrail.v1.quota_pb2.SetQuotaRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolrail.v1.quota_pb2.SetQuotaResponse, collections.abc.Awaitable[toolrail.v1.quota_pb2.SetQuotaResponse]]:
+        """Limits a tenant's runs and tokens."""
 
     @abc.abstractmethod
     def PublishCatalog(

@@ -36,6 +36,7 @@ from toolrail_coordinator.store.database import Row
 from toolrail_coordinator.store.ids import new_id
 from toolrail_coordinator.store.leases import Start
 from toolrail_coordinator.store.log import stamp
+from toolrail_coordinator.store.quotas import QuotaError
 
 _UNDER_WAY = (RunStatus.RUNNING, RunStatus.WAITING)
 
@@ -65,7 +66,8 @@ class BatchingService(TryingService):
         try:
             await self._check_scope(tenant, start.event.run_started.batch)
             earlier = await self._start_in_turn(start, request)
-        except RefusalError:  # whatever stands in the way now, a repeat gets its first results
+        except (RefusalError, QuotaError):
+            # Whatever stands in the way now, a repeat gets its first results.
             if not (earlier := await self._reader.earlier_start(tenant, start.request_id)):
                 raise
         if earlier and earlier.digest != start.digest:
@@ -136,7 +138,7 @@ class BatchingService(TryingService):
     async def _start_in_turn(self, start: Start, request: api.ExecuteCallsRequest) -> Row | None:
         """A session takes one batch at a time. Gives the earlier start, if this is a repeat."""
         while True:
-            async with self._place(start.tenant):
+            async with self._place(start.tenant, start.session_id):
                 if await asyncio.shield(self._owner.start(start, request.context)):
                     return None
             if earlier := await self._reader.earlier_start(start.tenant, start.request_id):

@@ -43,7 +43,7 @@ class ForkingService(StartingService):
             except forks.ForkError as error:
                 raise invalid(str(error)) from error
             sealed = self._parts.sealer.seal(copy.session.id, request.context)
-            async with self._admitted(tenant, row.agent):
+            async with self._admitted(tenant, copy.session.id, row.agent):
                 batch = Batch(tenant, [copy], request_id, digest, sealed)
                 await asyncio.shield(self._owner.start_copy(batch))
         earlier = await self._reader.earlier_start(tenant, request_id)

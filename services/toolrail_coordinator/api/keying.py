@@ -31,19 +31,21 @@ class KeyService:
         if not roles or set(request.roles) - set(roles):
             raise invalid(f"A key needs one or more roles, from: {', '.join(Role)}.")
         key, secret = await self._keyring.create(
-            _managed(request.tenant) or tenant, roles, request.name, request_key.get().id
+            managed_tenant(request.tenant) or tenant, roles, request.name, request_key.get().id
         )
         return api.CreateKeyResponse(key=key, secret=secret)
 
     async def list_keys(self, tenant: str, request: api.ListKeysRequest) -> api.ListKeysResponse:
         check_labels(page_token=request.page_token)
-        keys = await self._keyring.page(_managed(request.tenant), request.page_token, PAGE_KEYS)
+        keys = await self._keyring.page(
+            managed_tenant(request.tenant), request.page_token, PAGE_KEYS
+        )
         more = keys[-1].id if len(keys) == PAGE_KEYS else ""
         return api.ListKeysResponse(keys=keys, next_page_token=more)
 
     async def revoke_key(self, tenant: str, request: api.RevokeKeyRequest) -> api.RevokeKeyResponse:
         check_labels(id=request.id)
-        if key := await self._keyring.revoke(_managed(""), request.id):
+        if key := await self._keyring.revoke(managed_tenant(""), request.id):
             return api.RevokeKeyResponse(key=key)
         if request.id in GIVEN_KEYS:
             message = f"That key is a setting. Change {request.id}, and restart the coordinators."
@@ -53,8 +55,8 @@ class KeyService:
         raise RefusalError(StatusCode.NOT_FOUND, message)
 
 
-def _managed(asked: str) -> str:
-    """The tenant whose keys the request is about. For the operator, empty stands for any."""
+def managed_tenant(asked: str) -> str:
+    """The tenant that the request is about. For the operator, empty stands for any."""
     if asked and (not _TENANT.fullmatch(asked) or asked in RESERVED_TENANTS):
         raise invalid(
             "A tenant's name is up to 63 lower-case letters, digits, - and _, starts with a letter "
@@ -64,6 +66,6 @@ def _managed(asked: str) -> str:
     if key.is_operator:
         return asked
     if asked not in ("", key.tenant):
-        message = "Only the coordinator's own TOOLRAIL_API_KEY manages other tenants' keys."
+        message = "Only the coordinator's own TOOLRAIL_API_KEY manages other tenants."
         raise RefusalError(StatusCode.PERMISSION_DENIED, message)
     return key.tenant

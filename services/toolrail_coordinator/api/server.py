@@ -31,6 +31,7 @@ from toolrail_coordinator.core.versions import NewerFormatError
 from toolrail_coordinator.settings import Settings
 from toolrail_coordinator.store.database import StoreError
 from toolrail_coordinator.store.keys import Keyring, RevokedError
+from toolrail_coordinator.store.quotas import QuotaError
 from toolrail_coordinator.store.reading import DeletedError
 
 MAX_REQUEST_BYTES = 16 * 2**20
@@ -159,6 +160,8 @@ async def _abort(context: Context, error: Exception) -> None:
     match error:
         case RefusalError():
             code, message = error.code, str(error)
+        case QuotaError():
+            code, message = grpc.StatusCode.RESOURCE_EXHAUSTED, str(error)
         case RevokedError():
             code = grpc.StatusCode.UNAUTHENTICATED
             message = "The API key has just been revoked. Ask an administrator for another."

@@ -33,6 +33,7 @@ from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.store.ids import new_id
 from toolrail_coordinator.store.leases import Leases, Start
 from toolrail_coordinator.store.log import stamp
+from toolrail_coordinator.store.quotas import QuotaError
 
 MAX_CONTEXT_BYTES = 2**20
 MAX_CONTEXT_DEPTH = 200
@@ -58,7 +59,7 @@ class StartingService(WatchingService):
             if await self._start(start, request):
                 return response
             await self._join(start, request)
-        except RefusalError:
+        except (RefusalError, QuotaError):
             # Whatever stands in the way now, a repeat is told of the run that it started.
             earlier = await self._reader.earlier_start(tenant, start.request_id)
             if earlier is None:
@@ -93,13 +94,13 @@ class StartingService(WatchingService):
         )
 
     async def _start(self, start: Start, request: api.StartRunRequest) -> bool:
-        async with self._admitted(start.tenant, request.agent, request.tools):
+        async with self._admitted(start.tenant, start.session_id, request.agent, request.tools):
             # Shielded, so that a run that is committed is driven even if its client has gone.
             return await asyncio.shield(self._owner.start(start, request.context))
 
     @asynccontextmanager
     async def _admitted(
-        self, tenant: str, agent: str, tools: pb.ToolNames | None = None
+        self, tenant: str, session_id: str, agent: str, tools: pb.ToolNames | None = None
     ) -> AsyncIterator[None]:
         self._check_is_open()  # first, so that the client tries another coordinator
         catalogs = self._parts.catalogs
@@ -111,7 +112,8 @@ class StartingService(WatchingService):
             raise RefusalError(code, str(error)) from error
         _check_narrowing(toolbox, tools or pb.ToolNames())
         self._check_model(toolbox)
-        async with self._place(tenant):
+        self._quotas.check_tokens(tenant)
+        async with self._place(tenant, session_id):
             yield
 
     def _check_is_open(self) -> None:
@@ -123,7 +125,7 @@ class StartingService(WatchingService):
             raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
 
     @asynccontextmanager
-    async def _place(self, tenant: str) -> AsyncIterator[None]:
+    async def _place(self, tenant: str, session_id: str) -> AsyncIterator[None]:
         self._check_is_open()
         owner = self._owner
         if not await owner.admission.admit(tenant):
@@ -133,7 +135,8 @@ class StartingService(WatchingService):
                 "Try again shortly, add coordinators, or raise TOOLRAIL_MAX_RUNS.",
             )
         try:
-            yield
+            async with self._quotas.place(tenant, session_id):
+                yield
         finally:
             owner.admission.leave(tenant)
 

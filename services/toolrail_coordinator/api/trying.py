@@ -81,7 +81,8 @@ class TryingService(ForkingService):
     ) -> Trial:
         names = context_names(variation.context)
         trial = Trial(self._parts, tenant, script, variation)
-        async with self._place(tenant):
+        self._quotas.check_tokens(tenant)
+        async with self._place(tenant, trial.session.id):
             await trial.play(catalog, agent, names)
         return trial
 

@@ -242,7 +242,7 @@ class TurningService(RunningService):
         batch = Batch(
             asked.tenant, [Copy(copy.session, copy.events)], asked.request_id, b"", sealed
         )
-        async with self._admitted(asked.tenant, asked.request.agent):
+        async with self._admitted(asked.tenant, copy.session.id, asked.request.agent):
             await asyncio.shield(self._owner.start_copy(batch))
         return copy.session.head
 

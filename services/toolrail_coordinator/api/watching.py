@@ -12,7 +12,7 @@ from toolrail.abridged import outcome_of
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
-from toolrail_coordinator.api.measuring import MeasuringService
+from toolrail_coordinator.api.rationing import RationingService
 from toolrail_coordinator.api.reading import MESSAGE_BYTES
 from toolrail_coordinator.api.refusals import checked_session_id
 from toolrail_coordinator.core.views import run_view
@@ -71,9 +71,9 @@ class _Cursor:
         return [pb.Event(text_delta=delta)] if delta.text else []
 
 
-class WatchingService(MeasuringService):
+class WatchingService(RationingService):
     def __init__(self, parts: Parts, owner: Owner) -> None:
-        super().__init__(parts.database)
+        super().__init__(parts.database, parts.quotas)
         self._signals = parts.signals
         self._owner = owner
 

@@ -86,6 +86,11 @@ class Reply:
         self.usage = Usage()
         self.done = False
 
+    @property
+    def size(self) -> int:
+        """How many characters the model has written."""
+        return self.text.size + self.reasoning.size + sum(each.size for each in self.calls)
+
     def feed(self, data: bytes) -> None:
         self._size += len(data)
         if self._size > MAX_STREAM_BYTES:

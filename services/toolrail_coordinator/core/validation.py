@@ -47,7 +47,7 @@ _Ids = dict[str, list[pb.Call]]
 
 def read_reply(session: Session, reply: Reply) -> pb.ModelReplied:
     """A finished reply, as the log will hold it. Raises `ModelError` for too many calls."""
-    effort.spend_on_reading(reply.text.size + reply.reasoning.size + sum(map(_size, reply.calls)))
+    effort.spend_on_reading(reply.size)
     replied = pb.ModelReplied(
         text=str(reply.text),
         reasoning=str(reply.reasoning),
@@ -83,7 +83,7 @@ def review_call(
     session: Session, written: WrittenCall, place: int, *, cut_off: bool = False
 ) -> pb.Call:
     """One call, at `place` (from 0) in the reply that would open the session's next step."""
-    effort.spend_on_reading(size := _size(written))
+    effort.spend_on_reading(size := written.size)
     if size > MAX_ARGUMENT_CHARACTERS:
         written = WrittenCall(written.id, written.name, fault=_TOO_LONG)
     arguments, tool = read_arguments(written), session.tools.get(written.name)
@@ -110,10 +110,6 @@ def review_call(
     if written.markup or arguments.repairs or arguments.fault or arguments.is_cut_off:
         call.raw_arguments = storable(written.markup or written.arguments)
     return call
-
-
-def _size(call: WrittenCall) -> int:
-    return sum(map(len, call.pieces))
 
 
 def _may_be_cut_off(tool: Tool | None, call: WrittenCall, reason: str, *, is_last: bool) -> bool:

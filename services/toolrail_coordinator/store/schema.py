@@ -17,7 +17,7 @@ from toolrail_coordinator.store.database import Database, StoreError
 from toolrail_coordinator.store.restores import notice_restore
 from toolrail_coordinator.store.stats import catch_up
 
-REVISION = "0010"
+REVISION = "0011"
 """The newest migration. It is named here so that starting does not have to load Alembic."""
 
 VERSION_TABLE = "toolrail_version"

@@ -41,6 +41,10 @@ class WrittenCall:
     def arguments(self) -> str:
         return join_surrogates("".join(self.pieces))
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pieces))
+
 
 @dataclass(slots=True)
 class _Draft:

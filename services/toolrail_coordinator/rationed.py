@@ -1,0 +1,57 @@
+"""A tenant's use of the models, held to its quota of tokens.
+
+Every request passes here, a summary's, a sub-agent's and a trial's too. One that is under way is
+never cut short, so the quota is passed by at most the requests that were open when it was reached.
+"""
+
+from collections.abc import Callable
+
+from toolrail_coordinator.core.replies import ModelError, Reply
+from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.parts import Parts
+from toolrail_coordinator.store.quotas import QuotaError, Quotas
+from toolrail_coordinator.surroundings import Model
+
+_BYTES_A_TOKEN = 4
+
+
+async def model_for(parts: Parts, tenant: str, name: str) -> Model:
+    model = await parts.models.get(name)
+    if not parts.quotas.counts_tokens(tenant):
+        return model
+    try:
+        parts.quotas.check_tokens(tenant)
+    except QuotaError as error:
+        raise ModelError(str(error), transient=False) from error
+    return _Counted(model, parts.quotas, tenant)
+
+
+class _Counted:
+    def __init__(self, model: Model, quotas: Quotas, tenant: str) -> None:
+        self.context, self.can_constrain = model.context, model.can_constrain
+        self._model, self._quotas, self._tenant = model, quotas, tenant
+
+    def settings_for(
+        self, session: Session, tenant: str, max_tokens: int, *, is_aside: bool = False
+    ) -> str:
+        return self._model.settings_for(session, tenant, max_tokens, is_aside=is_aside)
+
+    async def complete(
+        self,
+        body: bytes,
+        session: Session,
+        traceparent: str,
+        reply: Reply,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        try:
+            await self._model.complete(body, session, traceparent, reply, on_progress)
+        finally:
+            self._quotas.spend(self._tenant, _tokens(body, reply))
+
+
+def _tokens(body: bytes, reply: Reply) -> int:
+    """A reply that was cancelled or broke off has no usage, and was not free."""
+    if reported := reply.usage.prompt_tokens + reply.usage.completion_tokens:
+        return reported
+    return (len(body) + reply.size) // _BYTES_A_TOKEN if reply.size or reply.calls else 0
