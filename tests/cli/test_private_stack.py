@@ -62,6 +62,9 @@ async def test_the_demo_prints_a_replay_command_that_works_until_a_result_is_alt
     status, out, _ = await toolrail(*replay)
     assert status == 1 and "has been altered" in out
 
+    status, out, err = await toolrail("sessions", "delete", *replay[1:], "--yes")
+    assert status == 0 and out.startswith("Deleted 1 session(s)"), err
+
 
 async def test_stacks_run_side_by_side_leave_nothing_running_and_keep_their_data(dev, tmp_path):
     killed, interrupted = await asyncio.gather(dev("a", api_key=KEY), dev("b"))

@@ -1,13 +1,15 @@
 import asyncio
 import hashlib
 import json
+import os
+import pty
 import signal
 import uuid
 from datetime import UTC, datetime, timedelta
 
 from tests.rig.console import gateway, visitor
 from tests.rig.dumps import dump
-from tests.rig.fleet import is_alive, until
+from tests.rig.fleet import TOOLRAIL, is_alive, until
 from tests.rig.jobs import drawing
 from tests.rig.model import call, script
 from tests.rig.observing import refusal, results, run_step, start_step
@@ -263,3 +265,18 @@ async def test_another_tenant_deletes_nothing_and_learns_nothing(fleet, client):
     assert not (await stranger.erase_user(user)).sessions
     assert not (await stranger.purge_sessions(older_than=timedelta())).sessions
     assert not await is_gone(fleet, kept.session_id)
+
+
+async def test_at_a_terminal_only_a_yes_deletes(fleet, client):
+    run = await client.run("agent", "Hello.")
+    for answer, status in [(b"\n", 1), (b"y\n", 0)]:
+        keyboard, terminal = pty.openpty()
+        os.write(keyboard, answer)
+        command = [*TOOLRAIL, "sessions", "delete", run.session_id]
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=terminal, env=fleet.environment()
+        )
+        assert await process.wait() == status
+        assert await is_gone(fleet, run.session_id) == (status == 0)
+        os.close(keyboard)
+        os.close(terminal)

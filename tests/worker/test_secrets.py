@@ -13,6 +13,7 @@ from tests.rig.model import call, script
 from tests.rig.observing import run_step
 from tests.rig.otlp import otlp_receiver
 from toolrail import Plain
+from toolrail.transport import Mailbox
 
 APP = Path(__file__).parents[1] / "rig" / "leaky.py"
 SECRET, CONTROL = 'sk-7Qx91"plantedé+Zk42', 'sk-3Vb58"controlé+Hm77'
@@ -118,3 +119,14 @@ async def test_no_credential_of_ours_is_in_a_tools_environment(leaky):
         assert "JOURNAL" in environment
         for credential in (KEY, HEADER, LOGIN, fleet.postgres.url, fleet.redis.url):
             assert credential not in environment
+
+
+async def test_a_redis_that_saves_to_disk_is_warned_of(leaky, caplog):
+    fleet, _, _ = leaky
+    mailbox = Mailbox(fleet.redis.url, "test")
+    for saves in ("3600 1", ""):
+        caplog.clear()
+        await fleet.redis_command("CONFIG", "SET", "save", saves)
+        await mailbox.warn_if_saved()
+        assert ("Redis saves to disk" in caplog.text) == bool(saves)
+    await mailbox.close()
