@@ -58,7 +58,7 @@ _APPEND_AT_REST = text(f"""
         INSERT INTO events (tenant, session_id, number, kind, call, body)
         SELECT tenant, id, head, 'feedback_given', :call, :body FROM resting
     ), {storing("resting")}
-    SELECT FROM resting""")
+    SELECT id FROM resting""")
 
 
 async def sums(database: Database, tenant: str, start: datetime, end: datetime, agent: str) -> Sums:
