@@ -18,6 +18,7 @@ from toolrail_worker.contexts import Contexts
 from toolrail_worker.frames import FORK, Lane, await_frame, frame
 from toolrail_worker.printing import Printing
 from toolrail_worker.runner.credentials import split_environment
+from toolrail_worker.runner.sources import STANDBY_VARIABLE
 
 _CLOSING_SECONDS = 5
 
@@ -185,7 +186,7 @@ async def open_nursery(
             stdout=out,
             stderr=err,
             env=environment,
-            pass_fds=fds,
+            pass_fds=[*fds, *map(int, os.getenv(STANDBY_VARIABLE, "").split())],
             start_new_session=True,  # so that it survives to clean up when our group is killed
         )
     assert process.stdin

@@ -13,25 +13,24 @@ import typer
 from toolrail_cli.stack.children import child
 from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_worker.publisher import id_prefix
-
-_STANDBY = "toolrail_cli.stack.standby"
+from toolrail_worker.runner.sources import STANDBY_VARIABLE
 
 
 class Worker:
-    """One run of `toolrail worker`, which stands by until it is told to `go`."""
+    """One run of `toolrail worker`, which imports its app only once it is told to `go`."""
 
     def __init__(self, app: str, environment: Mapping[str, str], catalogs: Catalogs) -> None:
         self._catalogs = catalogs
         self._stack = ExitStack()
         theirs, ours = os.pipe()
         self._pipe = self._stack.enter_context(os.fdopen(ours, "wb"))
-        argv = [sys.executable, "-P", "-m", _STANDBY, str(theirs), "worker", "--", app]
+        argv = [sys.executable, "-P", "-m", "toolrail_cli", "worker", "--", app]
         with os.fdopen(theirs, "rb"):
             running = child(
                 "The worker",
                 argv,
                 log=None,
-                env=environment,
+                env={**environment, STANDBY_VARIABLE: str(theirs)},
                 stop_signal=signal.SIGINT,
                 pass_fds=[theirs],
             )

@@ -33,7 +33,7 @@ from toolrail_worker.runner import credentials, isolated, kernel, shared
 from toolrail_worker.runner.app import App, load_app
 from toolrail_worker.runner.needs import Needs, needs_in_a_worker
 from toolrail_worker.runner.resources import Resources, open_resources
-from toolrail_worker.runner.sources import report_imports
+from toolrail_worker.runner.sources import report_imports, stand_by
 from toolrail_worker.runner.tracing import export_the_apps_spans
 from toolrail_worker.runner.watchful_loop import (
     BLOCKED_SECONDS,
@@ -224,6 +224,7 @@ def main() -> None:
     faulthandler.enable()
     report_imports()
     kernel.die_with_parent()  # until `serve`, which has to outlive the worker to clean up
+    stand_by()
     credentials.receive()
     try:
         with credentials.lent_to_exporters():  # an app may set up its own

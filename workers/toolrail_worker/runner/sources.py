@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import sysconfig
 import zlib
 from importlib.machinery import SourceFileLoader
@@ -13,6 +14,8 @@ import toolrail_worker
 
 REPORT_VARIABLE = "TOOLRAIL_SOURCES_REPORT"
 """Set by `dev --reload`: the file in which to list the sources that are imported."""
+STANDBY_VARIABLE = "TOOLRAIL_STANDBY_FD"
+"""Set by `dev`: a pipe that it closes when the app is to be imported."""
 
 _NOT_OWN = (
     "<",
@@ -36,6 +39,24 @@ def is_own(file: str) -> bool:
 
 def fingerprint(source: bytes) -> int:
     return zlib.crc32(source)
+
+
+def stand_by() -> None:
+    """If asked to, do now what every app's import would, and wait."""
+    if pipe := os.environ.pop(STANDBY_VARIABLE, None):
+        if not select.select([int(pipe)], [], [], 0)[0]:
+            toolrail.tool(effect="read")(_sample)
+        os.read(int(pipe), 1)
+        os.close(int(pipe))
+
+
+def _sample(text: str) -> str:
+    """Defining a tool loads much of Pydantic and Griffe.
+
+    Args:
+        text: Any.
+    """
+    return text
 
 
 def report_imports() -> None:
