@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-limits test-browser screenshot test-mcp test-conformance test-frameworks test-sglang test-deployment lint protos stubs chaos bench bench-bfcl bench-models constraints
+.PHONY: demo test test-limits test-browser screenshot test-mcp test-conformance test-frameworks test-sglang test-deployment lint protos stubs chaos soak record-release bench bench-bfcl bench-models constraints
 
 demo: $(INSTALLED)
 	@$(BIN)/toolrail demo
@@ -52,6 +52,12 @@ stubs: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m tests.soak $(ARGS)
+
+record-release: $(INSTALLED)
+	$(BIN)/python -m tests.releases $(ARGS)
 
 bench: $(INSTALLED)
 	benchmarks/run.sh $(ARGS)

@@ -11,6 +11,8 @@
 | pass values by reference  | `references`, `sources`                                    |
 | run its calls             | `ordering`, `people`, `children`, `results`, `sameness`    |
 | end a run                 | `endings`, `typed_answer`, `guards`, `repeats`             |
+| keep the event loop free  | `effort`, `weights`                                        |
+| outlive a deploy or loss  | `versions`, `restores`                                     |
 | answer clients            | `commands`, `views`, `replay`                              |
 | try another agent         | `trials`                                                   |
 | copy a session            | `archives`, `forks`                                        |
