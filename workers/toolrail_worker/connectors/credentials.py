@@ -1,14 +1,13 @@
 """Reading a connector's settings from the environment, and keeping their secrets out of sight."""
 
-import html
 import json
 import os
 import re
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from toolrail.errors import SetupError, ToolError
 from toolrail.files import File
+from toolrail.secrecy import spellings
 
 MASK = "[redacted]"
 
@@ -42,12 +41,8 @@ class Secrets:
         return setting
 
     def add(self, secret: str, shortest: int = _SHORTEST) -> None:
-        if len(secret := secret.strip()) >= shortest:
-            escaped, raw = json.dumps(secret)[1:-1], secret.encode(errors="replace")
-            forms = {secret, escaped, escaped.replace("/", r"\/"), html.escape(secret)}
-            forms |= {json.dumps(secret, ensure_ascii=False)[1:-1]}
-            forms |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
-            self._forms = sorted(forms.union(self._forms), key=len, reverse=True)
+        if len(secret := secret.strip()) >= shortest and secret not in self._forms:
+            self._forms = sorted({*self._forms, *spellings(secret)}, key=len, reverse=True)
 
     def are_in(self, text: str) -> bool:
         return any(form in text for form in self._forms)
@@ -64,7 +59,8 @@ class Secrets:
         return result
 
     def _guess(self, name: str, value: str) -> None:
-        if _TELLING_NAME.search(name) and not value.startswith("/"):  # a key's file is no secret
+        is_a_path = value.startswith("/") and os.access(value, os.F_OK)
+        if _TELLING_NAME.search(name) and not is_a_path:  # a key's file is no secret
             self.add(value, _SHORTEST_GUESSED)
         for parts in _INSIDE.findall(value):
             self.add("".join(parts), _SHORTEST_GUESSED)

@@ -28,6 +28,7 @@ POLL_SECONDS = 60
 _LISTING_GAP_SECONDS = 0.5
 _FIRST_DELAY, _LAST_DELAY = 0.2, 30
 _MOST_PATIENCE = 8
+_FORGOTTEN = "it forgot our session"
 _US = types.Implementation(name="toolrail", version=version("toolrail"))
 
 
@@ -61,6 +62,15 @@ class Session:
         if not self._scope.cancel_called:
             self.cause = cause
             self._scope.cancel()
+
+    def forget(self) -> None:
+        self.end(_FORGOTTEN)
+
+    async def proves_forgotten(self) -> bool:
+        """Many servers answer an unknown session with 400, not 404. A ping tells if that is why."""
+        if not self._scope.cancel_called:
+            await self._answers()
+        return self.cause == _FORGOTTEN
 
     async def run(self, transport: Transport) -> None:
         statuses.set(seen := list[int]())
@@ -100,13 +110,16 @@ class Session:
 
     async def _answers(self) -> bool:
         session, protocol = self.client.session, self.client.protocol_version
+        statuses.set(seen := list[int]())
         try:
             with anyio.fail_after(PING_SECONDS):
                 is_modern = protocol in MODERN_PROTOCOL_VERSIONS
                 await (session.send_discover(protocol) if is_modern else session.send_ping())
         except SessionNotFoundError:
-            self.end("it forgot our session")
+            self.forget()
         except (TimeoutError, MCPError) as error:
+            if 400 in seen:
+                self.forget()
             return type(error) is MCPError  # a refusal is an answer
         return True
 

@@ -13,7 +13,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 from toolrail.errors import ToolError
 from toolrail.files import File
 from toolrail_worker.connectors.mcp.link import unavailable
-from toolrail_worker.connectors.vetting import file_of
+from toolrail_worker.connectors.vetting import file_of, one_line
 from toolrail_worker.outcomes import InterruptedCallError
 
 Contents = types.TextResourceContents | types.BlobResourceContents
@@ -74,9 +74,12 @@ def failure_of(error: MCPError, http_status: int, *, is_repeatable: bool) -> Exc
         return ToolError("unavailable", message)
     if http_status == 429:
         return unavailable("is limiting requests")
-    if isinstance(error, ConnectionClosedError) or error.code == types.CONNECTION_CLOSED:
+    if isinstance(error, ConnectionClosedError):
         return InterruptedCallError("its MCP server went away")
-    if http_status > 500:
+    # A proxy's code for a server that went away, but also many servers' for any failure.
+    if error.code == types.CONNECTION_CLOSED and not 400 <= http_status < 500:
+        return InterruptedCallError(f"its MCP server said: {one_line(error.message, 1000)}")
+    if http_status > 500 or http_status == 202:
         return InterruptedCallError(f"its MCP server answered HTTP {http_status}")
     if error.code == types.INVALID_PARAMS:
         return ToolError("invalid_arguments", error.message)

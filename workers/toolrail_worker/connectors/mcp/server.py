@@ -136,10 +136,11 @@ class Server(Mount):
                 async with self._link.session(patience) as session:
                     return await request(session.client)
             except SessionNotFoundError:
-                session.end("it forgot our session")
+                session.forget()
             except MCPError as error:
                 status = seen[-1] if seen else 0
-                raise failure_of(error, status, is_repeatable=call.is_repeatable) from None
+                if not (status == 400 and await session.proves_forgotten()):
+                    raise failure_of(error, status, is_repeatable=call.is_repeatable) from None
             except ValidationError:
                 raise unusable("does not follow the protocol") from None
         raise unavailable("keeps forgetting its sessions")

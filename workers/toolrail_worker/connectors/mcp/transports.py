@@ -3,9 +3,13 @@
 import asyncio
 import logging
 import os
+import re
+import signal
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, TextIO
 
 import anyio
@@ -18,12 +22,14 @@ from toolrail.connectors import MCP
 from toolrail.files import MAX_TOTAL_BYTES
 from toolrail_worker.connectors.credentials import Secrets
 from toolrail_worker.connectors.vetting import one_line
+from toolrail_worker.runner import kernel
 
 statuses: ContextVar[list[int]] = ContextVar("statuses")
 """The HTTP statuses that answer a task's requests. The SDK's errors do not say."""
 
 _CONNECT_SECONDS = 10
 _LONGEST_LINE = 2**16
+_FLAG = re.compile(r"--?[\w-]+")
 _SDK_LOGGERS = (
     "client",
     "httpx2",
@@ -63,7 +69,11 @@ class Transport:
 
     async def _stdio(self, stack: AsyncExitStack) -> Any:
         connector, expand = self._connector, self._secrets.expand
-        program, *arguments = (expand(os.fspath(each)) for each in connector.command or ())
+        words = ["", *(os.fspath(each) for each in connector.command or ())]
+        program, *arguments = (
+            expand(word, before if _FLAG.fullmatch(before) else "")
+            for before, word in pairwise(words)
+        )
         parameters = StdioServerParameters(
             command=program,
             args=arguments,
@@ -71,7 +81,11 @@ class Transport:
             cwd=expand(os.fspath(connector.cwd)) if connector.cwd else None,
         )
         stderr = stack.enter_context(self._stderr())
-        return await stack.enter_async_context(stdio_client(parameters, stderr))
+        afterwards = stack.enter_context(ExitStack())
+        streams = await stack.enter_async_context(stdio_client(parameters, stderr))
+        if leader := _child_writing_to(stderr):
+            afterwards.callback(_kill_group, leader)
+        return streams
 
     async def _http(self, stack: AsyncExitStack) -> Any:
         connector, expand = self._connector, self._secrets.expand
@@ -137,6 +151,21 @@ class Transport:
                 each.addFilter(scrub)
                 stack.callback(each.removeFilter, scrub)
             yield
+
+
+def _child_writing_to(pipe: TextIO) -> int | None:
+    """The SDK does not give the program's id, and other servers may be starting beside it."""
+    for pid in kernel.children():
+        with suppress(OSError):
+            if os.path.samestat(Path(f"/proc/{pid}/fd/2").stat(), os.fstat(pipe.fileno())):
+                return pid
+    return None
+
+
+def _kill_group(leader: int) -> None:
+    """The SDK does so only if the program will not exit, which would leave its helpers running."""
+    with suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 async def _note_status(response: httpx2.Response) -> None:
