@@ -166,6 +166,19 @@ async def test_a_changed_list_is_published_again(client, kind):
     assert errors(run) == [None, "unknown_tool", None] and results(run)[0] == "I am fresh"
 
 
+async def test_a_pinned_call_of_a_tool_that_is_removed_does_not_wait_for_a_worker(served, client):
+    removing = call("old.learn", name="other", forget="draw")
+    waiting = call("old.work", label="removed", until="removed")
+    run = await client.start("agent", script([removing, waiting, call("old.draw")]))
+
+    async def is_removed():
+        return "old.draw" not in await tools(client)
+
+    await until(is_removed)
+    (served.folder / "removed").touch()
+    assert "replaced or removed it" in (await client.wait(run.session_id)).calls[2].message
+
+
 async def test_a_server_that_starts_late_joins_but_cannot_take_a_name(served, client):
     worker = served.workers[0]
     assert "'gone' did not start: no-such-server: No such file" in worker.log
@@ -175,6 +188,8 @@ async def test_a_server_that_starts_late_joins_but_cannot_take_a_name(served, cl
         return "learn" in await tools(client)
 
     await until(has_joined, 60)
+    (version,) = (await client.get_catalog()).versions
+    assert version.app.servers_without_tools == 3  # gone, echo and mute
     await run_step(client, call("learn", name="own"))
     await worker.says("their names are taken: own")
     assert results(await run_step(client, call("own"))) == ["mine"]

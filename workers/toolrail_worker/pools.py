@@ -154,6 +154,7 @@ class Pools:
         if (new := [tool for tool in tools if tool.name not in taken]) == pool.tools:
             return
         self.app, pool.tools = replaced(self.app, agents, old, new), new
+        self.app.servers_without_tools += bool(old) - bool(new)
         for each in self._by_needs[needs.number]:
             self._pools |= {(each.lane, tool.name): each for tool in new}
         logger.info("The %s now has %d tool(s).", needs.resources[0], len(new))

@@ -116,8 +116,11 @@ class App(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     TOOLS_FIELD_NUMBER: builtins.int
     AGENTS_FIELD_NUMBER: builtins.int
+    SERVERS_WITHOUT_TOOLS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The file's or module's name."""
+    servers_without_tools: builtins.int
+    """How many of its MCP servers have given it no tool, as one that has never started."""
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tool]:
         """The tools that it defines."""
@@ -132,8 +135,9 @@ class App(google.protobuf.message.Message):
         name: builtins.str | None = ...,
         tools: collections.abc.Iterable[global___Tool] | None = ...,
         agents: collections.abc.Iterable[global___Agent] | None = ...,
+        servers_without_tools: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agents", b"agents", "name", b"name", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agents", b"agents", "name", b"name", "servers_without_tools", b"servers_without_tools", "tools", b"tools"]) -> None: ...
 
 global___App = App
 

@@ -42,7 +42,8 @@ class Version:
 class Catalog:
     """The current version of a name is the newest with a live worker, or else the newest.
 
-    Of those with a live worker, a tool's version whose resources are open comes first.
+    Of those with a live worker, one that has more of its MCP servers' tools comes first, and
+    before that a tool's version whose resources are open.
     """
 
     def __init__(self, versions: Iterable[Version] = ()) -> None:
@@ -64,7 +65,7 @@ class Catalog:
         }
         served: dict[str, tuple[Tool, Version]] = {}
         ready: dict[str, tuple[Tool, Version]] = {}
-        for version in sorted(self.versions, key=lambda version: bool(version.workers)):
+        for version in sorted(self.versions, key=_fitness):
             self._agents |= {agent.name: agent for agent in version.app.agents}
             self._tools |= {tool.name: tool for tool in version.app.tools}
             self._sources |= dict.fromkeys(_names(version.app), version)
@@ -207,6 +208,10 @@ class Catalog:
         hidden = self._validators()
         names = sorted(name for name in self._tools.keys() - hidden if matches(name, [entry]))
         return [self._tools[name] for name in names]
+
+
+def _fitness(version: Version) -> tuple[bool, int]:
+    return (True, -version.app.servers_without_tools) if version.workers else (False, 0)
 
 
 def _is_in_scope(name: str, entry: str) -> bool:

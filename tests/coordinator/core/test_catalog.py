@@ -145,3 +145,10 @@ def test_a_version_is_not_current_until_its_resources_are_open():
 
     held_up.holdups["b"] = []
     assert not Catalog([held_up]).holdup(new.tools[0])
+
+
+@pytest.mark.parametrize(("whole", "tools"), [(LIVE, ["get"]), (DEAD, [])])
+def test_a_worker_whose_server_never_started_does_not_hide_anothers_tools(whole, tools):
+    lacking = App(name="shop", agents=app(uses=()).agents, servers_without_tools=1)
+    catalog = Catalog([Version(app(), whole), Version(lacking, {"newer": []})])
+    assert list(catalog.toolbox("support").tools) == tools

@@ -16,7 +16,7 @@ def names_taken(app: App, agents: Collection[str]) -> set[str]:
 
 def replaced(app: App, agents: Collection[str], old: Collection[str], new: Sequence[Tool]) -> App:
     """A copy in which the app and these agents have the new tools, and not those named `old`."""
-    changed = App(name=app.name, agents=app.agents)
+    changed = App(name=app.name, agents=app.agents, servers_without_tools=app.servers_without_tools)
     changed.tools.extend([*(each for each in app.tools if each.name not in old), *new])
     for agent in (each for each in changed.agents if each.name in agents):
         names = [each for each in agent.tools if each not in old] + [tool.name for tool in new]

@@ -32,6 +32,7 @@ def with_mounts(app: App, mounts: Sequence[Mount], stand_ins: Collection[str]) -
                 "the app. Give it a `prefix` of its own, or `exclude` the tool."
             )
         app = replaced(app, mount.agents, names, [tool.spec for tool in mount.tools])
+        app.servers_without_tools += not names
     for agent in app.agents:
         own = [mount for mount in mounts if agent.name in mount.agents]
         choices = ("", "none", "required", "ask_user", "finish")
