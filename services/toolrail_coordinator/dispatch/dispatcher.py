@@ -25,6 +25,7 @@ from toolrail_coordinator.store.staging import Staging
 
 SILENT_BEATS = 8
 _ADOPTION_BEATS = 4
+_UNHEARD_BEATS = 2
 _OPENING_WAITS = 15
 """An attempt waits this many times as long for resources to open as it does for a worker."""
 _DISOWNED_SECONDS = 60
@@ -94,6 +95,8 @@ class Dispatcher:
             self._orders_for(flight.worker).stop.append(flight.token)
         elif flight.is_adopted and flight.tool.hook_seconds:
             return  # its worker may yet answer, with the checkpoint that the hook needs
+        elif _may_be_running_unheard(flight):
+            return  # its worker's first report, or a later beat, brings us back here
         elif not flight.outcome:  # a worker that turns up with it later is told to forget it
             flight.give_up(pb.ENDING_STOPPED, "it was cancelled")
 
@@ -243,6 +246,8 @@ class Dispatcher:
         patience = SILENT_BEATS if flight.worker else _ADOPTION_BEATS
         if cause := self._wait_a_beat(flight):
             flight.give_up(pb.ENDING_UNAVAILABLE, cause)
+        elif flight.is_queued and flight.is_stopping:
+            self.stop(flight)
         elif not flight.is_queued and flight.silent_beats > patience:
             flight.worker, flight.nonce, flight.ask = "", b"", None
             if flight.is_stopping:
@@ -295,3 +300,9 @@ class Dispatcher:
         if worker not in self._orders:
             self._orders[worker] = wire.Orders(coordinator=self._me)
         return self._orders[worker]
+
+
+def _may_be_running_unheard(flight: Flight) -> bool:
+    """A fresh read starts without asking, and its worker says so only a moment later."""
+    is_fresh = flight.waiting_beats + flight.opening_beats < _UNHEARD_BEATS
+    return flight.is_queued and is_fresh and not flight.is_gated
