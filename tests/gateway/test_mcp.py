@@ -144,8 +144,27 @@ async def test_a_clients_cancel_stops_the_call(fleet, connect, client, label, op
         assert [each.error for each in (await client.wait(started["session"])).calls] == [
             "cancelled"
         ]
-        await until(lambda: not is_alive(started["pid"]))
+        assert not is_alive(started["pid"])
         assert text(await mcp.call_tool("sync_read", {"label": "next"})) == "next"
+
+
+async def test_a_write_that_the_client_gave_up_is_not_repeated_unasked(
+    fleet, connect, client, label
+):
+    arguments = {"label": label, "seconds": 60}
+
+    async def pending():
+        return [each async for each in client.list_pending() if each.arguments == arguments]
+
+    async with connect("?tools=write") as mcp:
+        calling = asyncio.ensure_future(mcp.call_tool("write", arguments))
+        (started,) = await until(lambda: fleet.journal(label=label))
+        calling.cancel()
+        await client.wait(started["session"])
+        calling = asyncio.ensure_future(mcp.call_tool("write", arguments))
+        await client.deny((await until(pending))[0], by="boss")
+        assert json.loads(text(await calling))["error"] == "denied"
+    assert len(fleet.journal(label=label)) == 1
 
 
 async def test_a_call_that_needs_approval_waits_for_it(fleet, connect, client, label):

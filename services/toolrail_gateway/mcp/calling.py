@@ -1,11 +1,13 @@
 """Seeing one `tools/call` through: its turn, its progress, a person's approval, and a cancel."""
 
 import asyncio
+import hashlib
 import json
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -25,6 +27,7 @@ Report = Callable[[float, float | None, str | None], Awaitable[None]]
 _EVERYTHING = ("*", "agent:*")
 _LEAST_PROGRESS = 1e-6
 _CANCEL_SECONDS = 10
+_MOST_IN_DOUBT = 10_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Peer:
     user: str = ""
     context: Mapping[str, Any] | None = None
     conversation: str = ""
-    """With none, each call has a session to itself."""
+    """With none, each call has a session to itself and its repeats."""
     owner: str = ""
     """The user's tenant, or else the key. Another's conversation may have the same name."""
 
@@ -49,8 +52,37 @@ class Peer:
 class Calls:
     def __init__(self) -> None:
         self._turns = WeakValueDictionary[tuple[str, str, str], asyncio.Lock]()
+        self._in_doubt: dict[bytes, str] = {}
+        """The conversations of lone calls that were cut off, by who asked for what."""
 
     async def make(self, peer: Peer, name: str, arguments: object, report: Report | None) -> Call:
+        """A lone call's repeat goes to the same session, which alone can hold a write back."""
+        if peer.conversation:
+            return await self._make(peer, name, arguments, report)
+        asked = json.dumps([peer.owner, peer.user, name, arguments], sort_keys=True)
+        key = hashlib.sha256(asked.encode()).digest()
+        conversation = self._in_doubt.get(key) or f"mcp {uuid.uuid4()}"
+        peer = replace(peer, conversation=conversation)
+        call = await self._make(peer, name, arguments, report, partial(self._doubt, key, peer))
+        if call.error == "outcome_unknown":
+            self._doubt(key, peer)
+        elif not call.error and self._in_doubt.get(key) == conversation:
+            del self._in_doubt[key]
+        return call
+
+    def _doubt(self, key: bytes, peer: Peer) -> None:
+        self._in_doubt[key] = peer.conversation
+        if len(self._in_doubt) > _MOST_IN_DOUBT:
+            del self._in_doubt[next(iter(self._in_doubt))]
+
+    async def _make(
+        self,
+        peer: Peer,
+        name: str,
+        arguments: object,
+        report: Report | None,
+        on_cancel: Callable[[], None] = lambda: None,
+    ) -> Call:
         """A conversation's calls queue here and not at the coordinator, so a cancel finds them."""
         id = uuid.uuid4().hex
         made = {"type": "tool_use", "id": id, "name": name, "input": arguments}
@@ -62,15 +94,16 @@ class Calls:
             conversation=peer.conversation,
             request_id=id,
         )
-        conversation = peer.owner, peer.user, peer.conversation or id
+        conversation = peer.owner, peer.user, peer.conversation
         async with self._turns.setdefault(conversation, asyncio.Lock()):
             with anyio.CancelScope(shield=True):  # until we know which run to cancel
                 batch = await peer.caller.start_batch(made, **options)
             try:
                 if report:
-                    return await _finish_aloud(peer, batch, _Progress(report))
+                    return await _finish_aloud(peer.caller, batch, _Progress(report))
                 return await _finish(peer.caller, batch, None)
             except asyncio.CancelledError:
+                on_cancel()  # at once, since the client's retry may be on its way
                 with anyio.move_on_after(_CANCEL_SECONDS, shield=True), suppress(RequestError):
                     await peer.caller.cancel(batch)
                 raise
@@ -97,12 +130,10 @@ async def _finish(caller: Caller, batch: Batch, progress: _Progress | None) -> C
     return batch.calls[0]
 
 
-async def _finish_aloud(peer: Peer, batch: Batch, progress: _Progress) -> Call:
-    caller = peer.caller
-
+async def _finish_aloud(caller: Caller, batch: Batch, progress: _Progress) -> Call:
     async def relay() -> None:
         with suppress(RequestError):  # the call does not depend on it
-            after = (await caller.get_summary(batch.session_id)).events if peer.conversation else 0
+            after = (await caller.get_summary(batch.session_id)).events
             async for event in caller.watch(batch.session_id, after=after, follow=True):
                 if event.HasField("call_progress"):
                     await progress.tell(event.call_progress)
