@@ -1,5 +1,6 @@
 import asyncio
 import json
+import signal
 
 import pytest
 
@@ -16,8 +17,10 @@ REQUEST_TOKENS = 18
 async def tenants(fleet):
     """A tenant of its own, with a client of each coordinator."""
     key = await fleet.key("admin", tenant="rationed")
-    await fleet.worker(api_key=key, processes=1)
-    return [fleet.client(each, api_key=key) for each in fleet.coordinators]
+    worker = await fleet.worker(api_key=key, processes=1)
+    yield [fleet.client(each, api_key=key) for each in fleet.coordinators]
+    fleet.workers.remove(worker)
+    worker.signal(signal.SIGKILL, whole_tree=True)
 
 
 async def set_quota(operator, tenants, **quota):

@@ -6,13 +6,14 @@ A check that is sure to be quick is made here. Any other goes to `Schema.apart`,
 import functools
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, ClassVar
 
 import jsonschema_rs
-from jsonschema_rs import ValidationError
+from jsonschema_rs import FancyRegexOptions, ValidationError
 from jsonschema_rs import ValidationErrorKind as Kind
 
 from toolrail.faults import branches_of, causes_of
@@ -29,6 +30,11 @@ _STEP_SECONDS = 5e-8
 _FAULT_SECONDS = 1e-5
 """A step that finds a fault, or compiles."""
 _MOST_SECONDS_HERE = 0.2
+_HASTY_BACKTRACKS = 200
+_PASSES_ON_NO_MATCH = re.compile(r'"(patternProperties|not|if|oneOf|maxContains)":')
+"""A pattern that gives up counts as not matching, which these could turn into a pass."""
+_MAY_LOOP = re.compile(r"\)[*+{]|\(\?[^=!:<]|\\g")
+"""A repeated group, or syntax that could hide one. It can take long with no backtracking."""
 _NAMES_ONLY = Kind.Required | Kind.AdditionalProperties | Kind.UnevaluatedProperties
 _MOST_FAULTS = 50
 _MOST_NAMES = 50
@@ -77,6 +83,7 @@ class Schema:
                 schema["additionalProperties"] = schema["unevaluatedProperties"]
         self.root, self._text, self._formats = schema, text, formats
         self._weight, self._is_bounded = Weight(schema), False
+        self._hasty: jsonschema_rs.Validator | None = None
         if _is_done_here(self._weight.of_compiling * _FAULT_SECONDS):
             self._compile()
         elif problem := self._ask("compile"):
@@ -85,7 +92,7 @@ class Schema:
 
     def fit(self, value: Any) -> Fit:
         """Converts what has one reading, perhaps in place, and names the faults that are left."""
-        if self._is_quick(value) and self._validator.is_valid(value):
+        if self._surely_fits(value):
             return Fit(value, [])
         if _is_done_here(self._steps(value) * _FAULT_SECONDS):
             value, repairs = convert(value, self._validator)
@@ -106,7 +113,7 @@ class Schema:
 
     def broken_rule(self, value: Any, name: str | None) -> str | None:
         """Under one property, or at the root. The validator's own words would quote the value."""
-        if self._is_quick(value) and self._validator.is_valid(value):
+        if self._surely_fits(value):
             return None
         if not _is_done_here(self._steps(value) * _FAULT_SECONDS):
             try:
@@ -131,12 +138,20 @@ class Schema:
             self._validator = compile_with(pattern_options=jsonschema_rs.RegexOptions())
             self._is_bounded = True
         except ValueError:  # lookaround and backreferences need the engine that backtracks
-            # Giving up counts as no match, which these keywords would turn into a pass.
-            may_pass = '"patternProperties"' in self._text or '"not"' in self._text
+            spelled = json.dumps(self.root)
+            may_pass = _PASSES_ON_NO_MATCH.search(spelled)
             limit = 2**62 if may_pass and Schema.is_timed else None
-            self._validator = compile_with(
-                pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=limit)
-            )
+            self._validator = compile_with(pattern_options=FancyRegexOptions(limit))
+            if not (may_pass or _MAY_LOOP.search(spelled)):
+                self._hasty = compile_with(pattern_options=FancyRegexOptions(_HASTY_BACKTRACKS))
+
+    def _surely_fits(self, value: Any) -> bool:
+        """With `_hasty`, which gives up early, a common lookahead needs no other process."""
+        if not (self._hasty and Schema.apart):
+            return self._is_quick(value) and self._validator.is_valid(value)
+        seconds_a_step = _HASTY_BACKTRACKS * _STEP_SECONDS
+        steps = self._weight.of_checking(value, _MOST_SECONDS_HERE / seconds_a_step)
+        return _is_done_here(steps * seconds_a_step) and self._hasty.is_valid(value)
 
     def _is_quick(self, value: Any) -> bool:
         """To accept or not. Naming faults takes far longer."""

@@ -37,7 +37,8 @@ _SET = text("""
     ON CONFLICT (tenant) DO UPDATE
     SET max_runs = coalesce(:runs, CASE WHEN NOT :clear THEN old.max_runs END),
         max_tokens = coalesce(:tokens, CASE WHEN NOT :clear THEN old.max_tokens END),
-        period = coalesce(:period, old.period), by_operator = :is_operator
+        period = coalesce(:period, old.period), by_operator = :is_operator,
+        tokens = CASE WHEN :period = 'day' AND old.period = 'month' THEN 0 ELSE old.tokens END
     WHERE :is_operator OR NOT old.by_operator OR coalesce(old.max_runs, old.max_tokens) IS NULL
     RETURNING 1""")
 _SPEND = text(f"""

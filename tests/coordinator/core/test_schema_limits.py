@@ -38,6 +38,12 @@ def test_ordinary_checks_need_no_thread():
     assert "does not match" in briefly(fit, schema, [{"id": "no"}]).faults
 
 
+def test_a_decimals_lookahead_needs_no_thread_and_giving_up_refuses_nothing():
+    decimal = hostile.taking({"pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"})
+    assert briefly(fit, decimal, "12.50").faults == ""
+    assert fit(hostile.taking({"pattern": "(?<=a)b"}), "a" * 1000 + "b").faults == ""
+
+
 def test_a_check_made_apart_repairs_and_explains_like_any_other():
     members = {"code": {"pattern": r"^(?!0)\d+$"}, "price": {"type": "number"}}
     schema = hostile.taking({"properties": members})
