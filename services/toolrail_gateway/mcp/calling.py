@@ -6,8 +6,7 @@ import json
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -52,61 +51,71 @@ class Peer:
 class Calls:
     def __init__(self) -> None:
         self._turns = WeakValueDictionary[tuple[str, str, str], asyncio.Lock]()
-        self._in_doubt: dict[bytes, str] = {}
-        """The conversations of lone calls that were cut off, by who asked for what."""
+        self._doubts = _Doubts()
 
     async def make(self, peer: Peer, name: str, arguments: object, report: Report | None) -> Call:
-        """A lone call's repeat goes to the same session, which alone can hold a write back."""
-        if peer.conversation:
-            return await self._make(peer, name, arguments, report)
-        asked = json.dumps([peer.owner, peer.user, name, arguments], sort_keys=True)
-        key = hashlib.sha256(asked.encode()).digest()
-        conversation = self._in_doubt.get(key) or f"mcp {uuid.uuid4()}"
-        peer = replace(peer, conversation=conversation)
-        call = await self._make(peer, name, arguments, report, partial(self._doubt, key, peer))
-        if call.error == "outcome_unknown":
-            self._doubt(key, peer)
-        elif not call.error and self._in_doubt.get(key) == conversation:
-            del self._in_doubt[key]
-        return call
-
-    def _doubt(self, key: bytes, peer: Peer) -> None:
-        self._in_doubt[key] = peer.conversation
-        if len(self._in_doubt) > _MOST_IN_DOUBT:
-            del self._in_doubt[next(iter(self._in_doubt))]
-
-    async def _make(
-        self,
-        peer: Peer,
-        name: str,
-        arguments: object,
-        report: Report | None,
-        on_cancel: Callable[[], None] = lambda: None,
-    ) -> Call:
-        """A conversation's calls queue here and not at the coordinator, so a cancel finds them."""
-        id = uuid.uuid4().hex
+        """A session's calls queue here and not at the coordinator, so a cancel finds them."""
+        id, asked = uuid.uuid4().hex, _identity(peer, name, arguments)
         made = {"type": "tool_use", "id": id, "name": name, "input": arguments}
+        session_id = self._doubts.session_of(asked)
         options = ExecuteOptions(
             agent=peer.agent,
             tools=peer.scope,
             user=peer.user,
             context=peer.context,
             conversation=peer.conversation,
+            session_id=session_id,
             request_id=id,
         )
-        conversation = peer.owner, peer.user, peer.conversation
-        async with self._turns.setdefault(conversation, asyncio.Lock()):
-            with anyio.CancelScope(shield=True):  # until we know which run to cancel
-                batch = await peer.caller.start_batch(made, **options)
+        line = peer.owner, peer.user, peer.conversation or session_id or id
+        async with self._turns.setdefault(line, asyncio.Lock()):
             try:
-                if report:
-                    return await _finish_aloud(peer.caller, batch, _Progress(report))
-                return await _finish(peer.caller, batch, None)
+                with anyio.CancelScope(shield=True):  # until we know which run to cancel
+                    batch = await peer.caller.start_batch(made, **options)
+            except RequestError as error:
+                if error.status == "NOT_FOUND":  # the session has been deleted
+                    self._doubts.forget(asked, session_id)
+                raise
+            try:
+                call = await _finish_as_asked(peer.caller, batch, report)
             except asyncio.CancelledError:
-                on_cancel()  # at once, since the client's retry may be on its way
+                self._doubts.note(asked, batch.session_id)  # first: a retry may be on its way
                 with anyio.move_on_after(_CANCEL_SECONDS, shield=True), suppress(RequestError):
                     await peer.caller.cancel(batch)
                 raise
+        if call.error == "outcome_unknown":
+            self._doubts.note(asked, batch.session_id)
+        elif not call.error:
+            self._doubts.forget(asked, batch.session_id)
+        return call
+
+
+class _Doubts:
+    """Where lone calls were cut off. A repeat goes there, since only a session holds one back."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[bytes | None, str] = {}
+
+    def session_of(self, asked: bytes | None) -> str | None:
+        return self._sessions.get(asked)
+
+    def note(self, asked: bytes | None, session_id: str) -> None:
+        if asked:
+            self._sessions[asked] = session_id
+        if len(self._sessions) > _MOST_IN_DOUBT:
+            del self._sessions[next(iter(self._sessions))]
+
+    def forget(self, asked: bytes | None, session_id: str | None) -> None:
+        if self._sessions.get(asked) == session_id:
+            self._sessions.pop(asked, None)
+
+
+def _identity(peer: Peer, name: str, arguments: object) -> bytes | None:
+    """Who asked for what, if the call is in no conversation."""
+    if peer.conversation:
+        return None
+    asked = json.dumps([peer.owner, peer.user, name, arguments], sort_keys=True)
+    return hashlib.sha256(asked.encode()).digest()
 
 
 class _Progress:
@@ -130,7 +139,11 @@ async def _finish(caller: Caller, batch: Batch, progress: _Progress | None) -> C
     return batch.calls[0]
 
 
-async def _finish_aloud(caller: Caller, batch: Batch, progress: _Progress) -> Call:
+async def _finish_as_asked(caller: Caller, batch: Batch, report: Report | None) -> Call:
+    if not report:
+        return await _finish(caller, batch, None)
+    progress = _Progress(report)
+
     async def relay() -> None:
         with suppress(RequestError):  # the call does not depend on it
             after = (await caller.get_summary(batch.session_id)).events
