@@ -9,11 +9,13 @@ import pytest
 from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from tests.rig.apis import call_once, load, mock_api, parameter, write_document
 from toolrail import Agent, File, OpenAPI, ToolError
 from toolrail.testing import AsyncLocalSession, call
 from toolrail_worker.connectors.openapi.requests import Writer
+from toolrail_worker.connectors.openapi.routes import Routes
 from toolrail_worker.connectors.openapi.styles import Style
 
 VALUES = ("blue", ["blue", "black"], {"R": 100, "G": 200})
@@ -187,7 +189,7 @@ async def test_a_path_argument_stays_in_its_segment(api, tmp_path, allow_slashes
 def test_any_value_that_a_path_takes_reads_back_as_one_segment(value):
     operation = type("Operation", (), {"path": "/a/{id}/b", "method": "GET"})
     try:
-        path = Writer(None, (), False)._path(
+        path = Writer(None, Routes([]), False)._path(
             operation, {"id": Style("id", "simple", False).text(value)}
         )
     except ToolError:
@@ -259,3 +261,38 @@ async def test_a_redirect_stays_on_the_origin_and_carries_no_credential(api, sec
     assert [(e.target, e.headers.get("X-Key"), e.headers.get("Cookie")) for e in api.received] == [
         *(("/v1/x", KEY, None), ("/moved", None, None), ("/v1/x", KEY, None))
     ]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "is_sent"),
+    [("1", "all", False), ("admin", "2", False), ("1", "2.pdf", False), ("all", "admin", True)],
+)
+async def test_an_argument_cannot_spell_another_template(api, tmp_path, a, b, is_sent):
+    others = ("/u/{a}/all", "/u/admin/{b}", "/u/{a}/{b}.pdf", "/{c}/all/admin")
+    paths = {each: {"delete": {}} for each in others}
+    paths |= {"/u/{a}/{b}": {"delete": {"operationId": "op"}}, "/u/all/admin": {"get": {}}}
+    connector = OpenAPI(write_document(tmp_path, paths), api.url, include=["op"])
+    made, _ = await call_once(connector, "op", a=a, b=b)
+    assert (made.error, len(api.received)) == ((None, 1) if is_sent else ("invalid_arguments", 0))
+
+
+def test_references_hide_no_file_and_nothing_read_only_and_a_lost_header_is_named(connect):
+    def to(name):
+        return {"$ref": f"#/components/schemas/{name}"}
+
+    parts = {"one": to("Blob"), "many": {"items": to("Blob")}, "id": {"allOf": [to("Id")]}}
+    schemas = {
+        "Blob": {"type": "string", "format": "binary"},
+        "Id": {"readOnly": True},
+        "Upload": {"properties": parts, "required": ["id"]},
+    }
+    form = {"schema": {"allOf": [to("Upload"), {"properties": {"note": {}}}]}}
+    operation = {
+        "requestBody": {"content": {"multipart/form-data": form}},
+        "parameters": [parameter("Authorization", "header")],
+    }
+    app = load(connect(operation, method="post", document={"components": {"schemas": schemas}}))
+    upload = json.loads(app.tools["op"].spec.parameters)["properties"]["body"]["allOf"][0]
+    file = TypeAdapter(File).json_schema()
+    assert upload == {"properties": {"one": file, "many": {"items": file}}, "required": []}
+    assert "without the header Authorization" in next(iter(app.mounts[0].notes))

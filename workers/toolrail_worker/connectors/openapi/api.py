@@ -18,6 +18,7 @@ from toolrail_worker.connectors.openapi.documents import Document, Node
 from toolrail_worker.connectors.openapi.operations import SAFE_METHODS, TEMPLATE, Operation
 from toolrail_worker.connectors.openapi.requests import Request, Writer
 from toolrail_worker.connectors.openapi.responses import failure_of, result_of
+from toolrail_worker.connectors.openapi.routes import Routes
 from toolrail_worker.connectors.openapi.schemas import Schemas
 from toolrail_worker.connectors.openapi.security import Place, Security
 from toolrail_worker.connectors.tools import Call, Definition
@@ -44,7 +45,8 @@ class Api(Mount):
             offers = list(self._offers())
         except UnsupportedError as error:
             raise DefinitionError(f"Cannot use {connector.path}: {error}.") from None
-        self._writer = Writer(self._security, {e.key for e in offers}, connector.allow_slashes)
+        routes = Routes(each.key for each in offers)
+        self._writer = Writer(self._security, routes, connector.allow_slashes)
         self._check_settings()
         self.take(offers)
         if document.root.get("webhooks"):

@@ -1,6 +1,7 @@
 """A request's body: which of its media types is used, what the model gives, and the bytes."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -88,7 +89,8 @@ def read_body(content: Node, document: Document, schemas: Schemas) -> Body:
 
 
 def _body(kind: Kind, media_type: str, media: Node, document: Document, schemas: Schemas) -> Body:
-    schema = schemas.inline(media.get("schema"))
+    given = media.get("schema")
+    schema = schemas.inline(_with_files_in_place(given, document) if kind == "multipart" else given)
     is_opaque = schema.get("type", "string") == "string" and not schema.keys() & {
         "properties",
         "allOf",
@@ -115,15 +117,43 @@ def _body(kind: Kind, media_type: str, media: Node, document: Document, schemas:
                     name, style, bool(encoding.get("explode", style == "form"))
                 )
     if kind == "multipart":
-        for name, part in (parts := schema.get("properties", {})).items():
-            if _is_binary(part):
-                parts[name] = _FILE_SCHEMA
-            elif isinstance(part, dict) and _is_binary(part.get("items")):
-                parts[name] = part | {"items": _FILE_SCHEMA}
-            else:
-                continue
-            body.files.append(name)
+        body.files = list(dict.fromkeys(_mark_files(schema)))
     return body
+
+
+def _with_files_in_place(schema: Any, document: Document) -> Any:
+    """A form's schema in which no `$ref` hides a part that is a file."""
+
+    def resolved(value: Any) -> Any:
+        return document.node(value, "schema") if isinstance(value, dict) else value
+
+    def part(value: Any) -> Any:
+        if isinstance(node := resolved(value), dict) and _is_binary(resolved(node.get("items"))):
+            return node | {"items": resolved(node["items"])}
+        return node if _is_binary(node) else value
+
+    if not isinstance(form := resolved(schema), dict):
+        return form
+    if isinstance(parts := form.get("properties"), dict):
+        form = form | {"properties": {name: part(each) for name, each in parts.items()}}
+    if isinstance(members := form.get("allOf"), list):
+        form = form | {"allOf": [_with_files_in_place(each, document) for each in members]}
+    return form
+
+
+def _mark_files(form: Schema) -> Iterator[str]:
+    """Give each part that is a file a reference's schema, and yield its name."""
+    for name, part in (parts := form.get("properties", {})).items():
+        if _is_binary(part):
+            parts[name] = _FILE_SCHEMA
+        elif isinstance(part, dict) and _is_binary(part.get("items")):
+            parts[name] = part | {"items": _FILE_SCHEMA}
+        else:
+            continue
+        yield name
+    for member in form.get("allOf", ()):
+        if isinstance(member, dict):
+            yield from _mark_files(member)
 
 
 def _is_binary(schema: Any) -> bool:

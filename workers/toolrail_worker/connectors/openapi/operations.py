@@ -103,6 +103,8 @@ class Operation:
         location, name = place
         if location == "path":
             return f"{{{name}}}" in self.path
+        if location == "header" and name.lower() == "authorization":
+            self.omissions.append(f"the header {name}. Give that in `headers`")
         if location != "header" or not _STEERING_HEADER.fullmatch(name.lower()):
             return location != "header" or name.lower() not in _IGNORED_HEADERS
         what = f"the header {name}, which could send a request elsewhere"

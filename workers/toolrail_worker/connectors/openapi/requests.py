@@ -1,7 +1,6 @@
 """From a call's arguments to an HTTP request, in which each stays in the place that is its own."""
 
 import re
-from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
@@ -10,6 +9,7 @@ import aiohttp
 from yarl import URL
 
 from toolrail_worker.connectors.openapi.operations import BODY, TEMPLATE, Operation
+from toolrail_worker.connectors.openapi.routes import Routes
 from toolrail_worker.connectors.openapi.security import Place, Security
 from toolrail_worker.connectors.openapi.styles import Pair, encode, refusal
 
@@ -46,8 +46,7 @@ class Request:
 @dataclass(frozen=True)
 class Writer:
     security: Security
-    fixed_paths: Container[str]
-    """The document's operations that have no template, such as "GET /user/logout"."""
+    routes: Routes
     allows_slashes: bool
 
     def request(self, operation: Operation, arguments: dict[str, Any]) -> Request:
@@ -88,8 +87,8 @@ class Writer:
             if names and (fault := self._fault(segments[-1], parts[1::2])):
                 raise refusal(" or ".join(names), fault)
         path = "/".join(segments)
-        if values and f"{operation.method} {unquote(path)}" in self.fixed_paths:
-            raise refusal(" or ".join(values), f"{path} is another operation's path")
+        if values and (rival := self.routes.rival(operation.method, operation.path, path)):
+            raise refusal(" or ".join(values), f"{path} is another operation's path, {rival}")
         return path
 
     def _fault(self, segment: str, values: list[str]) -> str | None:

@@ -106,11 +106,13 @@ class Schemas:
                     names.update(n for n, each in properties.items() if self._is_read_only(each))
         return names
 
-    def _is_read_only(self, schema: Any) -> bool:
-        if not isinstance(schema, dict):
+    def _is_read_only(self, schema: Any, depth: int = 3) -> bool:
+        if not (isinstance(schema, dict) and depth):
             return False
         target = self._document.target(schema["$ref"]) if "$ref" in schema else None
-        return any(isinstance(e, dict) and e.get("readOnly") is True for e in (schema, target))
+        members = schema["allOf"] if isinstance(schema.get("allOf"), list) else []
+        within = (self._is_read_only(each, depth - 1) for each in (target, *members))
+        return schema.get("readOnly") is True or any(within)
 
 
 def _names_in(schema: Any) -> list[str]:
