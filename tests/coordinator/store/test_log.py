@@ -142,7 +142,11 @@ async def test_migrating_twice_at_once_is_safe_and_every_table_has_a_tenant(own_
     without = await own_fleet.sql("""
         SELECT table_name FROM information_schema.columns WHERE table_schema = 'public'
         GROUP BY 1 HAVING NOT bool_or(column_name = 'tenant')""")
-    assert {name for (name,) in without} == {"coordinators", schema.VERSION_TABLE}
+    assert {name for (name,) in without} == {
+        "coordinators",
+        "toolrail_schema",
+        schema.VERSION_TABLE,
+    }
 
 
 def test_the_named_revision_is_the_newest_migration():
