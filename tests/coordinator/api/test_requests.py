@@ -68,7 +68,7 @@ async def test_a_session_keeps_its_agent_and_user(fleet, client):
         ({"agent": "agnet"}, "NOT_FOUND", "No agent is named 'agnet' (published: agent, "),
         ({"input": " "}, "INVALID_ARGUMENT", "input is empty"),
         ({"input": "\ud800"}, "INVALID_ARGUMENT", "lone surrogate"),
-        ({"input": "x" * 17 * 2**20}, "RESOURCE_EXHAUSTED", "larger than max"),
+        ({"input": "x" * 17 * 2**20}, "RESOURCE_EXHAUSTED", "limit is 16 MiB"),
         ({"user": "a\0b"}, "INVALID_ARGUMENT", "`user`"),
         ({"context": {"a": json.loads("[" * 200 + "]" * 200)}}, "INVALID_ARGUMENT", "200 deep"),
         ({"context": {"a": object()}}, "INVALID_ARGUMENT", "no JSON form"),
