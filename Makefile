@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-limits test-browser screenshot test-mcp test-conformance test-frameworks test-sglang test-deployment lint protos stubs chaos soak record-release bench bench-bfcl bench-models constraints
+.PHONY: demo test test-slow test-limits test-browser screenshot test-mcp test-conformance test-frameworks test-sglang test-deployment lint protos stubs chaos soak record-release bench bench-bfcl bench-models constraints
 
 demo: $(INSTALLED)
 	@$(BIN)/toolrail demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m slow $(ARGS)
 
 test-limits: $(INSTALLED)
 	$(BIN)/pytest $(or $(ARGS),tests/limits)

@@ -32,6 +32,8 @@ from toolrail_coordinator.store.database import Database
 from toolrail_coordinator.store.keys import Keyring
 from toolrail_worker.intake import broker_settings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def ours(tmp_path_factory):

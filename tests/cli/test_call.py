@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.rig.fleet import APP, toolrail
 from tests.rig.model import call, script
+
+pytestmark = pytest.mark.slow
 
 OWN_APP = """
 from toolrail import Context, File, tool

@@ -9,6 +9,8 @@ from toolrail.errors import SetupError
 from toolrail_cli.trials.cases import read_cases
 from toolrail_cli.trials.verdicts import Figures, Verdict, exit_status
 
+pytestmark = pytest.mark.slow
+
 APP = """
 from toolrail import Agent, tool
 

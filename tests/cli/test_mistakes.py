@@ -6,6 +6,8 @@ import pytest
 
 from tests.rig.fleet import APP, environment, free_port, toolrail
 
+pytestmark = pytest.mark.slow
+
 
 def one_line(result):
     status, out, err = result

@@ -9,6 +9,8 @@ from toolrail_coordinator.model.models import Models
 from toolrail_coordinator.settings import ModelSettings
 from toolrail_coordinator.store import schema
 
+pytestmark = pytest.mark.slow
+
 # However one is read, its host is this machine, and its port is closed or not a number.
 SHAPES = [
     "{}://me:hush@127.0.0.1:1/0",

@@ -3,12 +3,16 @@ import os
 import signal
 from contextlib import ExitStack
 
+import pytest
+
 from tests.rig.fleet import KEY, Service, environment, free_port, is_alive, toolrail, until
 from tests.rig.model import call, script, scripted_model
 from tests.rig.observing import results, run_step
 from toolrail import AsyncClient
 from toolrail_cli.stack.reloading import Sources
 from toolrail_worker.runner.sources import fingerprint
+
+pytestmark = pytest.mark.slow
 
 DESK = 'from toolrail import Agent\ndesk = Agent(name="desk", tools=["plot"])'
 CHARTS = """

@@ -3,8 +3,12 @@ import json
 import os
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.rig.fleet import TOOLRAIL
 from tests.rig.model import call, script
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b[bold]\u202e:smile:"
 

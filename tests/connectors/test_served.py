@@ -19,6 +19,8 @@ from toolrail import File
 from toolrail.v1.catalog_pb2 import EFFECT_READ
 from toolrail_cli.stack.children import child
 
+pytestmark = pytest.mark.slow
+
 APP = Path(__file__).with_name("served_app.py")
 SERVER = Path(__file__).parents[1] / "rig" / "mcp_server.py"
 KINDS = ["new", "old", "new_http", "old_http"]

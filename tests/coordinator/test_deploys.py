@@ -6,9 +6,13 @@ import signal
 from collections import Counter
 from itertools import count
 
+import pytest
+
 from tests.rig.fleet import until
 from tests.rig.model import call
 from toolrail.v1.event_pb2 import RUN_STATUS_COMPLETED
+
+pytestmark = pytest.mark.slow
 
 SHOP = """
 import asyncio, json, os

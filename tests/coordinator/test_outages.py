@@ -1,9 +1,13 @@
 import asyncio
 import signal
 
+import pytest
+
 from tests.rig.fleet import until
 from tests.rig.model import call, script
 from tests.rig.observing import results, run_step, start_step
+
+pytestmark = pytest.mark.slow
 
 
 async def queued(fleet):
@@ -38,6 +42,7 @@ async def test_a_flush_loses_no_call_and_an_old_snapshot_repeats_none(own_fleet)
     await fleet.start(processes=1)
     client = fleet.client()
     await start_step(fleet, client, call("write", label="blocker", until="go"))
+    await asyncio.sleep(1.5)  # a pop that another of the worker's pools had sent would take one
     runs = [
         await client.start("agent", script([call(tool, label=tool)]))
         for tool in ("write", "sync_read")

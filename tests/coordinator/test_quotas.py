@@ -9,6 +9,8 @@ from tests.rig.model import call, script
 from tests.rig.observing import refusal
 from toolrail import RequestError
 
+pytestmark = pytest.mark.slow
+
 BATCH = [{"type": "tool_use", "id": "1", "name": "echo", "input": {"value": 1}}]
 REQUEST_TOKENS = 18
 

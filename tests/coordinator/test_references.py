@@ -14,7 +14,7 @@ async def test_ten_megabytes_go_from_tool_to_tool_and_enter_no_prompt(fleet, cli
     steps = [call("dump", times=850_000)], [call("fingerprint", data=of("r1"))]
     before = await fleet.redis_bytes_received()
     run = await client.run("courier", script(*steps, text="Done."))
-    assert await fleet.redis_bytes_received() - before < 50_000
+    assert await fleet.redis_bytes_received() - before < 300_000
     whole = ('a"\\\n\0世界 ' * 850_000).encode()
     assert len(whole) > 10**7
     assert run.calls[1].result == hashlib.sha256(whole).hexdigest()

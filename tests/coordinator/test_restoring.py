@@ -1,9 +1,13 @@
 import signal
 
+import pytest
+
 from tests.rig.backups import back_up, empty, restore
 from tests.rig.fleet import open_fleet, until
 from tests.rig.model import call, script
 from toolrail_coordinator.store import schema
+
+pytestmark = pytest.mark.slow
 
 
 def write(label, tool="write"):

@@ -7,6 +7,8 @@ import signal
 import uuid
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.rig.console import gateway, visitor
 from tests.rig.dumps import dump
 from tests.rig.fleet import TOOLRAIL, is_alive, until
@@ -17,6 +19,8 @@ from toolrail import File
 from toolrail.requesting import import_requests
 from toolrail.v1.file_pb2 import StoreFileRequest
 from toolrail_coordinator.store.migrations.versions import r0009_retention
+
+pytestmark = pytest.mark.slow
 
 KEYED_BY_SESSION = """
     SELECT table_name FROM information_schema.columns JOIN information_schema.tables

@@ -13,6 +13,8 @@ from toolrail import RequestError
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.store import schema
 
+pytestmark = pytest.mark.slow
+
 _NEWER = """
 from toolrail_coordinator.core import versions
 versions.FORMAT = 2

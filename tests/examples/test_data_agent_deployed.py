@@ -3,9 +3,13 @@
 import asyncio
 import signal
 
+import pytest
+
 from tests.examples.test_data_agent import MONTHLY
 from tests.rig.model import call, script
 from toolrail_examples.data_agent.warehouse import Warehouse
+
+pytestmark = pytest.mark.slow
 
 ANALYSIS, CHARTS = (f"toolrail_examples.data_agent.{each}" for each in ("analysis", "charts"))
 QUERY = call("run_query", sql=MONTHLY)

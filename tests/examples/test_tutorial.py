@@ -6,8 +6,12 @@ import signal
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.rig.fleet import environment, free_port
 from tests.rig.model import call, scripted_model
+
+pytestmark = pytest.mark.slow
 
 TUTORIAL = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
 

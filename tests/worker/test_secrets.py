@@ -15,6 +15,8 @@ from tests.rig.otlp import otlp_receiver
 from toolrail import Plain
 from toolrail.transport import Mailbox
 
+pytestmark = pytest.mark.slow
+
 APP = Path(__file__).parents[1] / "rig" / "leaky.py"
 SECRET, CONTROL = 'sk-7Qx91"plantedé+Zk42', 'sk-3Vb58"controlé+Hm77'
 GRANTED, HEADER, LOGIN = "granted-5c1f09e2", "collector-key-77aa", "gateway-secret-41d0"

@@ -1,5 +1,7 @@
 import hashlib
 
+import pytest
+
 from tests.rig.fleet import until
 from tests.rig.model import call, script
 from tests.rig.observing import errors, refusal, results, run_step, start_step
@@ -8,6 +10,8 @@ from toolrail.transport import mailbox_name
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import file_pb2
 from toolrail.v1.transport_pb2 import Progress, Report
+
+pytestmark = pytest.mark.slow
 
 
 async def test_tenants_see_only_their_own_and_cannot_crowd_each_other_out(own_fleet):

@@ -5,10 +5,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from unittest.mock import AsyncMock
 
+import pytest
 from alembic import command
 
 from tests.rig.observing import kinds, results
 from toolrail_coordinator.store import schema
+
+pytestmark = pytest.mark.slow
 
 EVER = datetime(2020, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
 
