@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from toolrail.v1 import event_pb2 as pb
-from toolrail.v1.catalog_pb2 import BUILT_IN_READ_RESULT, Agent, Tool
+from toolrail.v1.catalog_pb2 import BUILT_IN_READ_RESULT, EFFECT_WRITE, Agent, Tool
 from toolrail.v1.file_pb2 import FileInfo
 from toolrail_coordinator.core.messages import Replied, Result, Said, said_with
 from toolrail_coordinator.core.prompt import Measured, Prompt
@@ -347,6 +347,11 @@ class Session:
                 call.approval_request, self.last_asked = asked, event.number
                 waiting.append(call)
         # Beside other writes, a call that waited says nothing of how far the run has got.
+        if any(
+            call.tool.effect == EFFECT_WRITE and not (call.result or call.approval_request)
+            for call in run.step
+        ):
+            waiting = [call for call in waiting if not call.made.keys]  # it holds them all up
         run.restored, run.vouchers = restored, () if restored.calls_in_doubt else waiting
         if restored.calls_in_doubt:
             self._resume(event)

@@ -5,7 +5,7 @@ import pytest
 from tests.coordinator.core.sessions import written
 from tests.coordinator.core.world import attempt, record, world_with
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core import results
+from toolrail_coordinator.core import restores, results
 from toolrail_coordinator.core.asking import MODEL_TRIES, AskModel
 from toolrail_coordinator.core.decide import Record
 from toolrail_coordinator.core.replay import replay
@@ -22,6 +22,15 @@ def test_a_pending_call_holds_up_only_the_calls_that_it_conflicts_with():
     assert attempt(world, pb.ENDING_RETURNED).number == 3
     record(world)
     assert world.session.run.status == pb.RUN_STATUS_WAITING
+
+
+def test_after_a_restore_an_approval_does_not_vouch_for_a_write_that_it_never_held_up():
+    world = world_with("approved_write", 'approved_write {"id":1.0}', 'keyed_write {"id":1.0}')
+    world.append(restores.notice(record(world)))
+    for call, approved in ((1, True), (2, False)):  # the second, and so the third, had been made
+        world.command(pb.Event(approval_decided=pb.ApprovalDecided(call=call, approved=approved)))
+    (pending,) = record(world).pending
+    assert pending.number == 3 and "restored" in pending.approval_request.reason
 
 
 @pytest.mark.parametrize("tool", ["read", "idempotent_write"])

@@ -7,6 +7,7 @@ down_revision = "0009"
 
 _STATEMENTS = (
     # A migration that earlier coordinators cannot run beside sets `oldest_code` to its revision.
+    # It must renew `birthmark` too, as docs/operating.md shows, or it is taken for a restore.
     """
     CREATE TABLE toolrail_schema (
         oldest_code text NOT NULL,              -- the least `schema.REVISION` that may use it
