@@ -30,6 +30,17 @@ async def file(size: int) -> File:
 
 
 @tool(effect="read", breaker=None)
+async def files(count: int, size: int) -> list[File]:
+    return [File(str(n).encode().ljust(size), "text/plain") for n in range(count)]
+
+
+@tool(effect="read", breaker=None)
+async def save(ctx: Context, size: int) -> str:
+    await ctx.checkpoint("x" * size)
+    return "saved"
+
+
+@tool(effect="read", breaker=None)
 async def remember(ctx: Context, size: int) -> str:
     ctx.memory["kept"] = "x" * size
     return "kept"
@@ -64,7 +75,7 @@ SCHEMAS = {name: schema for name, (schema, _) in hostile.ENDLESS.items()} | {
 bystander = Agent(name="bystander", tools=[ping], model="quiet")
 agent = Agent(
     name="agent",
-    tools=[ping, measure, text, nest, file, remember, rows, count],
+    tools=[ping, measure, text, nest, file, files, save, remember, rows, count],
     max_tools_shown=None,
 )
 strict = Agent(name="strict", tools=[_with(*each) for each in SCHEMAS.items()])

@@ -12,28 +12,29 @@ import pytest
 from tests.rig.fleet import free_port, listens, open_fleet, until
 from toolrail_cli.stack.children import child
 
-MAX_STREAMS = 200
+MAX_STREAMS, MAX_RUNS = 200, 50
 CAP_BYTES = 2 * 2**30
 """On the coordinator and its checkers together."""
 CAP_SECONDS = 90
 BYSTANDER_SECONDS = 5
 """For one of its runs, on a busy machine."""
 
-_APP = Path(__file__).with_name("app.py")
+APP = Path(__file__).with_name("app.py")
+ROOT = APP.parents[2]
 
 
 @pytest.fixture(scope="session")
 async def fleet(tmp_path_factory):
     async with open_fleet(tmp_path_factory.mktemp("limits")) as fleet:
         fleet.model.card["max_model_len"] = 10**8
-        port, model_port, root = free_port(), free_port(), _APP.parents[2]
+        port, model_port = free_port(), free_port()
         argv = [sys.executable, "-m", "tests.limits.bystander", str(model_port)]
-        env = fleet.environment(address=f"127.0.0.1:{port}", PYTHONPATH=root)
+        env = fleet.environment(address=f"127.0.0.1:{port}", PYTHONPATH=ROOT)
         with child("the bystander", argv, log=fleet.folder / "bystander.log", env=env):
             await until(lambda: listens(model_port), seconds=60)
             quiet = {"models": "quiet", "models_quiet_url": f"http://127.0.0.1:{model_port}/v1"}
-            await fleet.coordinator(port, max_streams=MAX_STREAMS, **quiet)
-            await fleet.worker(_APP, PYTHONPATH=root)
+            await fleet.coordinator(port, max_streams=MAX_STREAMS, max_runs=MAX_RUNS, **quiet)
+            await fleet.worker(APP, PYTHONPATH=ROOT)
             await until(fleet.journal)
             yield fleet
 

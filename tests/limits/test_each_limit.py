@@ -1,14 +1,17 @@
 """Each limit of docs/limits.md, just below and far above."""
 
 import asyncio
+import io
 import json
 import uuid
 from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
-from tests.limits.conftest import MAX_STREAMS
+from tests.limits.conftest import APP, MAX_RUNS, MAX_STREAMS, ROOT
 from tests.rig import hostile
+from tests.rig.console import gateway, visitor
+from tests.rig.fleet import KEY
 from tests.rig.model import call, script
 from toolrail import Agent, RequestError
 
@@ -59,6 +62,39 @@ async def test_the_parts_of_a_request(client, option, limit, words):
         await client.run("agent", "Hello.", **of(15 * MIB))
 
 
+async def test_a_note(client):
+    (made,) = (await client.run("agent", script([call("ping")]))).calls
+    await client.record_feedback(made, right_tool=True, by="ann", note="x" * 10_000)
+    with pytest.raises(RequestError, match="10,000 characters"):
+        await client.record_feedback(made, right_tool=True, by="ann", note="x" * 15 * MIB)
+
+
+async def test_an_import(client):
+    said = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
+    padded = json.dumps({"messages": said}).encode().ljust(256 * MIB)
+    assert len(await client.import_sessions(padded)) == 1
+    with pytest.raises(RequestError, match="256 MiB"):
+        await client.import_sessions(bytes(1024 * MIB))
+
+
+async def test_what_the_gateway_takes(fleet):
+    async with gateway(fleet.coordinators[0].address) as url, visitor(url) as person:
+
+        async def chat(turns, size=0):
+            said = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hi."}]
+            body = json.dumps({"model": "agent", "messages": (said * turns)[:-1]}).encode()
+            headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+            data = io.BytesIO(body.ljust(size))
+            return await person.request("POST", "/v1/chat/completions", data=data, headers=headers)
+
+        assert (await chat(1, 15 * MIB)).status == 200
+        assert "15 MiB" in await (await chat(1, 200 * MIB)).text()
+        assert (await chat(5000)).status == 200
+        assert "5,000 messages" in await (await chat(100_000)).text()
+        assert (await person.log_in(padding="x" * (2 * MIB - KIB))).status == 303
+        assert "2 MiB" in await (await person.post("/login", padding="x" * 20 * MIB)).text()
+
+
 async def test_arguments(play):
     below = await play([call("measure", value="x" * (16 * MIB - KIB))])
     assert below.calls[0].result == str(16 * MIB - KIB)
@@ -77,12 +113,27 @@ async def test_the_depth_and_digits_of_arguments(play):
 
 @pytest.mark.parametrize(
     ("tool", "limit", "words"),
-    [("text", 16 * MIB, "16 MiB"), ("remember", MIB, "1 MiB"), ("file", 32 * MIB, "32 MiB")],
+    [
+        ("text", 16 * MIB, "16 MiB"),
+        ("remember", MIB, "1 MiB"),
+        ("file", 32 * MIB, "32 MiB"),
+        ("save", 64 * KIB, "64 KiB"),
+    ],
 )
 async def test_what_a_tool_gives(play, tool, limit, words):
     assert not (await play([call(tool, size=limit - KIB)])).calls[0].error
     (above,) = (await play([call(tool, size=200 * MIB)])).calls
     assert above.error and words in str(above.proto)
+
+
+@pytest.mark.parametrize(
+    ("size", "below", "above", "words"),
+    [(8, 100, 10_000, "100 files"), (16 * MIB - KIB, 4, 16, "64 MiB")],
+)
+async def test_the_files_of_a_result(play, size, below, above, words):
+    assert not (await play([call("files", count=below, size=size)])).calls[0].error
+    (refused,) = (await play([call("files", count=above, size=size)])).calls
+    assert refused.error and words in str(refused.proto)
 
 
 async def test_the_depth_of_a_result(play):
@@ -115,6 +166,11 @@ async def test_calls_in_a_batch(client):
 async def test_the_text_of_a_reply(play):
     assert len((await play({"text": "x" * (16 * MIB - KIB)})).output) == 16 * MIB - KIB
     assert "limit of 16 MiB" in (await play({"text": "x" * 100 * MIB})).reason
+
+
+async def test_the_stream_of_a_reply(play):
+    assert (await play({"padding": 255, "text": "Read."})).output == "Read."
+    assert "256 MiB" in (await play({"padding": 10**5, "text": "Read."})).reason
 
 
 @pytest.mark.parametrize("piece", ["<tool_call>{", "[a(", '{"name":\n', "`<a>[{"])
@@ -189,3 +245,16 @@ async def test_open_streams(fleet, client):
         more = await asyncio.gather(*(watch(stack) for _ in range(2000)), return_exceptions=True)
         assert all(f"limit of {MAX_STREAMS} open streams" in str(each) for each in more)
         assert [each async for each in fleet.client(api_key=secret).list_pending()] == []
+
+
+async def test_runs_on_a_coordinator(fleet):
+    """Another tenant fills it, and the bystander's is let in as below its share."""
+    await fleet.worker(APP, api_key=await fleet.key("worker", tenant="busy"), PYTHONPATH=ROOT)
+    busy = fleet.client(api_key=await fleet.key("admin", tenant="busy"))
+    held = script(text="Done.", until="room")
+    started = [await busy.start("agent", held) for _ in range(MAX_RUNS)]
+    starts = (busy.start("agent", held) for _ in range(1000))
+    more = await asyncio.gather(*starts, return_exceptions=True)
+    fleet.model.gates["room"].set()
+    assert all(f"limit of {MAX_RUNS} runs" in str(each) for each in more)
+    assert {(await busy.wait(each.session_id)).output for each in started} == {"Done."}
