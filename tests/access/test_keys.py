@@ -14,7 +14,7 @@ from toolrail.errors import RequestError, SetupError
 from toolrail.v1.file_pb2 import FetchFileRequest, StoreFileRequest
 from toolrail_coordinator.settings import given_keys
 from toolrail_coordinator.store.database import Database, StoreError
-from toolrail_coordinator.store.keys import Keyring, open_keyring
+from toolrail_coordinator.store.keys import Keyring, RevokedError, open_keyring
 
 
 async def test_the_command_line_shows_a_key_once_and_only_its_hash_is_stored(fleet):
@@ -165,5 +165,28 @@ async def test_a_known_key_costs_no_query_and_wrong_ones_share_theirs(fleet):
             with pytest.raises(StoreError):  # it may be a new one, so it is not called wrong
                 await keyring.find(wrong[0])
             assert await keyring.find(secret)
+    finally:
+        await database.close()
+
+
+async def test_a_key_that_is_made_during_a_refresh_can_be_revoked(fleet, client):
+    made = []
+
+    class Overtaken(Database):
+        async def execute(self, statement, /, **values):
+            rows = await super().execute(statement, **values)
+            if not made:
+                made.append(await client.create_key("read"))
+            return rows
+
+    await client.create_key("read")
+    keyring = Keyring(database := Overtaken(fleet.postgres.url), {})
+    try:
+        await keyring.refresh()
+        async with asyncio.timeout(30):
+            with pytest.raises(RevokedError):
+                async with keyring.until_revoked(await keyring.find(made[0].secret)):
+                    await keyring.revoke("", made[0].key.id)
+                    await asyncio.Future()
     finally:
         await database.close()

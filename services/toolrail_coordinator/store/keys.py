@@ -31,8 +31,9 @@ _REVOKE = text("""
 _PAGE = text("""
     SELECT * FROM keys WHERE id > :after AND :tenant IN ('', tenant) ORDER BY id LIMIT :limit""")
 # Unlike a counter, this also changes when a dump is restored, or a row is deleted by hand.
-_FINGERPRINT = text("SELECT sum(hashtextextended(id, 0)) FROM keys WHERE revoked_at IS NULL")
-_LIVE = text("SELECT array_agg(digest) FROM keys WHERE revoked_at IS NULL")
+_SUM = "sum(hashtextextended(id, 0))"
+_FINGERPRINT = text(f"SELECT {_SUM} FROM keys WHERE revoked_at IS NULL")
+_LIVE = text(f"SELECT {_SUM}, array_agg(digest) FROM keys WHERE revoked_at IS NULL")
 _SOME = text("SELECT * FROM keys WHERE digest = ANY(:digests)")
 
 
@@ -48,7 +49,7 @@ class Keyring:
         # Keys are looked up by their hash, so the time taken says nothing about them.
         self._given = {_digest(secret): key for secret, key in given.items()}
         self._live = dict(self._given)
-        self._fingerprint: Sequence[Row] = ()
+        self._fingerprint: object = None
         self._in_use: dict[asyncio.Timeout, str] = {}
         self._refreshing = asyncio.Lock()
         self._wanted, self._refreshed = asyncio.Event(), asyncio.Event()
@@ -107,10 +108,11 @@ class Keyring:
 
     async def refresh(self) -> None:
         async with self._refreshing:
-            fingerprint = await self._database.execute(_FINGERPRINT)
-            if fingerprint == self._fingerprint:
+            if (await self._database.execute(_FINGERPRINT))[0][0] == self._fingerprint:
                 return
-            live = {*((await self._database.execute(_LIVE))[0][0] or ()), *self._given}
+            # Read again with the keys, or revoking one made in between would look like no change.
+            fingerprint, digests = (await self._database.execute(_LIVE))[0]
+            live = {*(digests or ()), *self._given}
             new = await self._database.execute(_SOME, digests=list(live - self._live.keys()))
             self._live |= {row.digest: _key(row) for row in new}
             self._fingerprint = fingerprint
