@@ -80,7 +80,7 @@ class Scrubber:
 
     def scrub_json(self, text: str) -> str:
         """It stays valid JSON. A number that is a secret becomes a string."""
-        return self._in_atoms(text, lambda atom: self._scrub_atom(atom, self._public))
+        return self._in_atoms(text, self._scrub_atom)
 
     def stow(self, text: str) -> str:
         """`scrub_json`, for `restore` to undo."""
@@ -138,9 +138,9 @@ class Scrubber:
                 done = atom.end()
         return "".join([*pieces, text[done:]]) if pieces else text
 
-    def _scrub_atom(self, atom: str, public: str) -> str:
+    def _scrub_atom(self, atom: str) -> str:
         text = json.loads(atom) if atom.startswith('"') else atom
-        scrubbed = self._replace(text, self._mask, public=public)
+        scrubbed = self._replace(text, self._mask, public=self._public)
         return atom if scrubbed == text else f'"{_escaped(scrubbed)}"'
 
     def _stow_atom(self, atom: str) -> str:
@@ -148,10 +148,10 @@ class Scrubber:
             return f"\\u005bsecret:{self._index.tag(spelling)}]"
 
         if atom.startswith('"'):
-            return f'"{self._replace(json.loads(atom), mask, _escaped)}"'
-        if atom in self._index.spellings:
+            return f'"{self._replace(json.loads(atom), mask, _escaped, self._public)}"'
+        if atom in self._index.spellings and self.finds(atom):
             return f'"{mask(atom)[:-1]}#]"'
-        return self._scrub_atom(atom, "")
+        return self._scrub_atom(atom)
 
 
 NO_SECRETS = Scrubber(Index())

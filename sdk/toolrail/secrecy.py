@@ -22,16 +22,24 @@ DISTINCT = 8
 """A shorter spelling counts only as a whole word."""
 _SHORTEST_NAMED = 4
 
+_TELLING_END = (
+    r"password|passwd|passphrase|passcode|secret|token|credentials?"
+    r"|(?:api|access|private|secret)[_-]?key"
+)
 _TELLING_NAME = re.compile(
-    r"(?i:password|passwd|passphrase|passcode|secret|token|credential|api[_-]?key)$"
+    rf"(?i:{_TELLING_END})$"
     r"|(?i:(?:^|[\W_])(?:pass|pwd|pin|otp|cvv|ssn))$"
 )
 _INSIDE = re.compile(
-    r"://[^/:@\s]*+:([^/@\s]++)@|(?:key|token|secret|password)=([^&;\s]+)"
+    r"://[^/:@\s]*+:([^/@\s]++)@"
+    rf"|(?:{_TELLING_END}|(?<![\w-])key)=([^&;\s]+)|key=([^&;\s]{{{LONG},}})"
     r"|^(?:bearer|basic|token) (\S+)$",
     re.IGNORECASE,
 )
 _NEEDS_NO_ESCAPE = re.compile(r"[\w.~-]*", re.ASCII)
+# Their JSON also escapes what is special in HTML.
+_AS_GO = {ord(each): f"\\u{ord(each):04x}" for each in "<>&"}
+_AS_DOTNET = {ord(each): f"\\u{ord(each):04X}" for each in "<>&'+`"}
 
 
 class Hidden(NamedTuple):
@@ -45,12 +53,12 @@ class Hidden(NamedTuple):
 def secrets_in(context: str) -> Iterator[Hidden]:
     values = json.loads(context, parse_int=str)
     for name, value in values.items():
-        for text, is_guess in _leaves(name, value, mark_of(values)):
+        for text, is_guess, mark in _leaves(name, value, mark_of(values)):
             yield Hidden(name, text, is_guess)
-            yield from (Hidden(name, part, is_guess) for part in _parts(text) if part != text)
+            yield from (Hidden(name, part, is_guess) for part in _parts(text, mark) if part != text)
 
 
-def _leaves(name: str, value: Any, mark: str | None) -> Iterator[tuple[str, bool]]:
+def _leaves(name: str, value: Any, mark: str | None) -> Iterator[tuple[str, bool, str | None]]:
     unseen = [(name, value, mark)]  # not by recursion, since a context may be deeply nested
     while unseen:
         name, value, mark = unseen.pop()
@@ -62,15 +70,15 @@ def _leaves(name: str, value: Any, mark: str | None) -> Iterator[tuple[str, bool
             case list():
                 unseen += [(name, each, mark) for each in value]
             case float() if mark == SECRET:
-                yield repr(value), False
+                yield repr(value), False, mark
             case str() if value.strip() and mark != PLAIN:
                 if mark or (len(value) >= _SHORTEST_NAMED and _TELLING_NAME.search(name)):
-                    yield value, False
+                    yield value, False, mark
                 elif len(value) >= LONG:
-                    yield value, True
+                    yield value, True, mark
 
 
-def _parts(text: str) -> Iterator[str]:
+def _parts(text: str, mark: str | None) -> Iterator[str]:
     """What a tool is likely to use alone: a URL's password, a header's token, a key's line."""
     if not _NEEDS_NO_ESCAPE.fullmatch(text):
         yield text.strip()
@@ -79,7 +87,8 @@ def _parts(text: str) -> Iterator[str]:
                 yield from (part, unquote(part))
         with suppress(ValueError, RecursionError):  # a service account's file, say
             if text.startswith(("{", "[")):
-                yield from (each for each, _ in _leaves("", json.loads(text, parse_int=str), None))
+                inside = _leaves("", json.loads(text, parse_int=str), mark)
+                yield from (each for each, *_ in inside if len(each) >= _SHORTEST_NAMED)
         yield from (line for each in text.splitlines() if len(line := each.strip()) >= LONG)
 
 
@@ -90,6 +99,7 @@ def spellings(text: str) -> list[str]:
     if not _NEEDS_NO_ESCAPE.fullmatch(text):
         escaped = [_in_json(text), json.dumps(text)[1:-1], html.escape(text)]
         escaped += [each.replace("/", r"\/") for each in escaped[:2]]
+        escaped += [_in_json(text).translate(_AS_GO), _in_json(text).translate(_AS_DOTNET)]
         # Whether `repr` escapes an apostrophe depends on the rest of the string.
         escaped += [
             form(text + tail)[1 : -1 - len(tail)] for form in (repr, ascii) for tail in ("", '"')

@@ -40,6 +40,11 @@ def scrubber(context, **fields):
         ({"a": f"Bearer {TOKEN}"}, f"{TOKEN}, Bearer {TOKEN}", "[secret:a], [secret:a]"),
         ({"dsn": "postgresql://me:p%40ss-1@db/app"}, "me p@ss-1", "me [secret:dsn]"),
         ({"account": json.dumps({"private_key_id": TOKEN})}, TOKEN, "[secret:account]"),
+        ({"a": Secret('{"pw":"hunter2","v":1}')}, "hunter2 1", "[secret:a] 1"),
+        ({"secret_key": "hunter2"}, "hunter2", "[secret:secret_key]"),
+        ({"a": "/list?sort_key=price&key=k123"}, "price k123", "price [secret:a]"),
+        ({"a": f"Name=me;AccountKey={TOKEN}"}, TOKEN, "[secret:a]"),
+        ({"token": "a+b&c"}, r"a+b\u0026c a\u002Bb\u0026c", "[secret:token] [secret:token]"),
         ({"a": "0123456789ab", "b": "6789abcdefgh"}, "0123456789abcdefgh", "[secret:a][secret:b]"),
         ({'a"]\n': TOKEN}, TOKEN, "[secret:a___]"),
     ],
@@ -52,6 +57,7 @@ def test_a_long_value_that_the_model_wrote_itself_is_spared():
     order = "12345678901234567890"
     spared = scrubber({"order": order, "token": TOKEN}, arguments=to_json([order, TOKEN]))
     assert spared.scrub(f"{order} {TOKEN}") == f"{order} [secret:token]"
+    assert spared.stow(kept := f'["{order}",{order}]') == kept
 
 
 def test_a_tool_reads_marked_values_as_they_were_given():
