@@ -1,6 +1,8 @@
+import asyncio
 import json
 import os
 import random
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
@@ -10,12 +12,18 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from pydantic import BaseModel
 
 from tests.worker.test_execution import execute
-from toolrail import File, Secret, Tool
+from toolrail import Context, File, Secret, Tool, resource, tool
 from toolrail.hosts import LocalHost
+from toolrail.payloads import to_json
+from toolrail.scrubbing import scrubber_of
 from toolrail.v1 import event_pb2 as pb
+from toolrail.v1.runner_pb2 import Job
 from toolrail.v1.transport_pb2 import Attempt
 from toolrail_worker.contexts import Contexts
 from toolrail_worker.printing import Printing
+from toolrail_worker.runner.app import App
+from toolrail_worker.runner.execution import Execution
+from toolrail_worker.runner.resources import OpenResources
 from toolrail_worker.runner.tracing import within_trace_of
 
 TOKEN, HIDDEN = "sk-live-01234é56789", "**********"
@@ -66,6 +74,12 @@ def test_a_marked_field_is_withheld(output, value, shown):
     assert json.loads(outcome_of(lambda: value, output).result) == shown
 
 
+def test_the_numbers_beside_a_secret_field_keep_their_digits():
+    text = '{"key":"k","sums":[12345678901234567.89,1.10]}'
+    outcome = outcome_of(lambda: text, {"properties": {"key": MARKED}})
+    assert outcome.result == text.replace('"k"', f'"{HIDDEN}"')
+
+
 def test_a_faulty_result_with_a_secret_field_is_not_logged():
     outcome = outcome_of(
         lambda: {"key": TOKEN}, {"properties": {"key": MARKED}, "required": ["id"]}
@@ -92,6 +106,27 @@ def test_a_text_file_is_mended_and_any_other_with_a_secret_is_refused():
     assert (json.loads(outcome.result)["file"], list(outcome.files)) == (mended.id, [mended.info])
     refused = outcome_of(lambda: File(data, "image/png"), host=host, context=CONTEXT)
     assert "holds a secret" in refused.cause and list(host.contents.values()) == [mended.data]
+
+
+async def test_memory_is_still_masked_once_a_call_has_started_again_for_a_resource():
+    @resource
+    async def feed():
+        return "news"
+
+    @tool(effect="read")
+    async def fetch(ctx: Context) -> str:
+        """Fetch the news."""
+        ctx.memory[TOKEN] = ctx.memory["saved"] == TOKEN
+        return ctx.resource(feed)
+
+    saved = scrubber_of(CONTEXT).stow(to_json(TOKEN))
+    job = Job(
+        tool="fetch", attempt=Attempt(arguments="{}", context=CONTEXT, memory={"saved": saved})
+    )
+    resources = OpenResources(asyncio.get_running_loop(), ExitStack())
+    execution = Execution(job, App({"fetch": fetch}, {}, None), resources)
+    ((key, value),) = execution.returned(await execution.call()).outcome.memory.items()
+    assert key.startswith("[secret:token") and value == "true"
 
 
 def test_a_later_attempt_is_scrubbed_of_its_sessions_earlier_context():

@@ -20,6 +20,10 @@ class WithheldError(Exception):
     """The result cannot be given without a secret. The message is the cause."""
 
 
+class _Digits(str):
+    """A fraction as it was written, which a double would round."""
+
+
 class SecretFields:
     """Those that a declared output marks. A field that any branch of the schema marks is one."""
 
@@ -35,12 +39,12 @@ class SecretFields:
         if is_text and any(map(_is_marked, self._expanded([self._root]))):
             return WITHHELD, [result]
         try:
-            value = json.loads(result)
+            value = json.loads(result, parse_float=_Digits)
         except ValueError:
             return result, []
         taken: list[Any] = []
         rest = self._without(value, [self._root], taken)
-        return to_json(rest) if taken else result, taken
+        return _written(rest) if taken else result, taken
 
     def _without(self, value: Any, schemas: list[Any], taken: list[Any]) -> Any:
         if value is None or not (applying := self._expanded(schemas)):
@@ -86,6 +90,15 @@ class SecretFields:
             key = step.replace("~1", "/").replace("~0", "~")
             target = target[int(key)] if isinstance(target, list) else target.get(key, {})
         return target
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, dict):
+        members = [f"{to_json(key)}:{_written(each)}" for key, each in value.items()]
+        return f"{{{','.join(members)}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_written, value))}]"
+    return value if isinstance(value, _Digits) else to_json(value)
 
 
 def _is_marked(schema: Schema) -> bool:
