@@ -6,6 +6,7 @@ import signal
 from contextlib import ExitStack
 
 import asyncpg
+import psutil
 import pytest
 
 from tests.rig.console import visitor
@@ -80,6 +81,10 @@ async def test_stacks_run_side_by_side_leave_nothing_running_and_keep_their_data
             assert run.session_id in await person.read("/")
     await until(lambda: (tmp_path / "journal").exists())
     await until(lambda: (tmp_path / "journal").read_text().count("spawned") == 4)
+
+    (worker, *_) = (e for e in psutil.Process(killed.pid).children() if "worker" in e.cmdline())
+    async with AsyncClient(killed.address, api_key=worker.environ()["TOOLRAIL_API_KEY"]) as client:
+        assert (await client.get_own_key()).roles == ["worker"]
 
     _, out, _ = await toolrail("sessions", "list", "--json", "--data-dir", tmp_path / "a")
     assert [each["id"] in sessions for each in json.loads(out)] == [False, True]

@@ -185,6 +185,20 @@ async def test_a_call_that_needs_approval_waits_for_it(fleet, connect, client, l
         assert text(await calling) == label
 
 
+async def test_a_waiting_call_holds_up_no_other_tenants_conversation(fleet, connect, client, label):
+    async def pending():
+        return [each async for each in client.list_pending() if each.arguments == {"label": label}]
+
+    query, other = f"?user=ann&conversation={label}", await fleet.key("run", tenant="bystander")
+    async with connect(query) as ours, connect(query, Authorization=f"Bearer {other}") as theirs:
+        calling = asyncio.ensure_future(ours.call_tool("guarded_write", {"label": label}))
+        (waiting,) = await until(pending)
+        with pytest.raises(MCPError):  # that tenant has no tools
+            await theirs.call_tool("guarded_write", {"label": label})
+        await client.approve(waiting, by="boss")
+        assert text(await calling) == label
+
+
 @pytest.mark.parametrize(
     ("query", "headers", "status"),
     [
