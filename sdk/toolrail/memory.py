@@ -61,6 +61,8 @@ class Memory(MutableMapping[str, Any]):
             text = to_json(value)
             if key in self._assigned or _differs(text, self._read(key)):
                 writes[key] = scrubber.stow(text)
+        for key in [each for each in writes if each not in self._stored and scrubber.finds(each)]:
+            writes[scrubber.stow_key(key)] = writes.pop(key)  # a secret that was not known at first
         return writes
 
     def _as_stored(self, key: str) -> str:

@@ -28,6 +28,7 @@ from toolrail_worker.runner.tracing import within_trace_of
 
 TOKEN, HIDDEN = "sk-live-01234é56789", "**********"
 CONTEXT = json.dumps({"token": TOKEN})
+NEW_KEY = "a-key-just-issued"
 MARKED = {"writeOnly": True}
 
 
@@ -174,3 +175,13 @@ def test_the_private_hook_scrubs_spans_for_an_apps_own_provider():
     (span,) = exporter.get_finished_spans()
     assert "live" not in span.to_json() and span.to_json().count("[secret:token]") == 5
     assert span.attributes["b"] == 1
+
+
+def test_a_secret_field_and_an_earlier_contexts_secret_stay_out_of_memorys_keys():
+    def remember(ctx: Context):
+        ctx.memory[f"new {NEW_KEY}"], ctx.memory[f"old {TOKEN}"] = 1, 2
+        return {"key": Secret(NEW_KEY)}
+
+    memory = outcome_of(remember, earlier_contexts=[CONTEXT]).memory
+    assert sorted(memory.values()) == ["1", "2"]
+    assert not any(secret in key for key in memory for secret in (NEW_KEY, TOKEN))
