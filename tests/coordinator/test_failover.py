@@ -2,10 +2,13 @@ import asyncio
 import signal
 
 import psutil
+import pytest
 
 from tests.rig.fleet import is_alive, until
 from tests.rig.model import call, script
 from tests.rig.observing import errors, kinds, refusal, results, run_step, start_step
+
+pytestmark = pytest.mark.slow
 
 
 async def collect(events):

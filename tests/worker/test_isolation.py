@@ -67,6 +67,7 @@ async def test_an_isolated_calls_misbehaviour_stays_its_own(fleet, client, lane)
     assert len(fleet.journal(label=names[0], what="start")) == BYSTANDERS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [each.name for each in app.HAZARDS if "shared" in each.name])
 async def test_a_shared_calls_misbehaviour_costs_no_other_call_its_result(fleet, client, name):
     await misbehave_among_bystanders(fleet, client, [name])
