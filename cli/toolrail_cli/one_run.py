@@ -5,9 +5,10 @@ import sys
 from contextlib import aclosing, suppress
 from typing import Unpack
 
-from toolrail.client import AsyncClient, StartOptions
+from toolrail.client import AsyncClient
 from toolrail.errors import SetupError
 from toolrail.lifetime import first
+from toolrail.methods.running import StartOptions
 from toolrail.v1.catalog_pb2 import App
 from toolrail.views import RunStatus
 from toolrail_cli import documents

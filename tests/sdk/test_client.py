@@ -9,7 +9,7 @@ from toolrail import AsyncClient, Client, RequestError
 
 
 def test_the_blocking_client_has_every_method_of_the_async_one():
-    assert {name for name in vars(AsyncClient) if name[0] != "_"} == {
+    assert {name for name in dir(AsyncClient) if name[0] != "_"} == {
         name for name in vars(Client) if name[0] != "_"
     }
 
