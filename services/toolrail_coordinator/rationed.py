@@ -10,7 +10,7 @@ from toolrail_coordinator.core.replies import ModelError, Reply
 from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.store.quotas import QuotaError, Quotas
-from toolrail_coordinator.surroundings import Model
+from toolrail_coordinator.surroundings import Model, Wrapping
 
 _BYTES_A_TOKEN = 4
 
@@ -26,15 +26,10 @@ async def model_for(parts: Parts, tenant: str, name: str) -> Model:
     return _Counted(model, parts.quotas, tenant)
 
 
-class _Counted:
+class _Counted(Wrapping):
     def __init__(self, model: Model, quotas: Quotas, tenant: str) -> None:
-        self.context, self.can_constrain = model.context, model.can_constrain
-        self._model, self._quotas, self._tenant = model, quotas, tenant
-
-    def settings_for(
-        self, session: Session, tenant: str, max_tokens: int, *, is_aside: bool = False
-    ) -> str:
-        return self._model.settings_for(session, tenant, max_tokens, is_aside=is_aside)
+        super().__init__(model)
+        self._quotas, self._tenant = quotas, tenant
 
     async def complete(
         self,

@@ -39,6 +39,18 @@ class Model(Protocol):
     ) -> None: ...
 
 
+class Wrapping:
+    """Another model, but for the `complete` that a subclass gives it."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.context, self.can_constrain = model, model.context, model.can_constrain
+
+    def settings_for(
+        self, session: Session, tenant: str, max_tokens: int, *, is_aside: bool = False
+    ) -> str:
+        return self._model.settings_for(session, tenant, max_tokens, is_aside=is_aside)
+
+
 class Attempter(ABC):
     """Takes one session's calls to their results. Unless it says otherwise, none starts early."""
 

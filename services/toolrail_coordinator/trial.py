@@ -16,7 +16,7 @@ from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.patience import patiently
 from toolrail_coordinator.rationed import model_for
 from toolrail_coordinator.store.ids import new_id
-from toolrail_coordinator.surroundings import Attempter, Model
+from toolrail_coordinator.surroundings import Attempter, Model, Wrapping
 
 
 class Trial(Attempter):
@@ -109,19 +109,14 @@ class Trial(Attempter):
         return self._script.stand_in(self.session, body, reply)
 
 
-class _OnTrial:
+class _OnTrial(Wrapping):
     """A model that is asked only for what the script leaves to it."""
 
     def __init__(
         self, model: Model, stand_in: Callable[[bytes, Reply], bool], report: api.Trial
     ) -> None:
-        self.context, self.can_constrain = model.context, model.can_constrain
-        self._model, self._stand_in, self._report = model, stand_in, report
-
-    def settings_for(
-        self, session: Session, tenant: str, max_tokens: int, *, is_aside: bool = False
-    ) -> str:
-        return self._model.settings_for(session, tenant, max_tokens, is_aside=is_aside)
+        super().__init__(model)
+        self._stand_in, self._report = stand_in, report
 
     async def complete(
         self,
