@@ -40,6 +40,8 @@ _CHANNEL_OPTIONS = [
 _WORTH_RETRYING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 _TOO_LARGE = re.compile(r"message larger than max \((\d+) vs\. (\d+)\)")
 """gRPC's own words."""
+BROKEN_WRITE = "Internal error from Core"
+"""What gRPC may report in place of the true status, if the server ends a call mid-upload."""
 # A worker makes these outside any trace, so each would start one of its own.
 _UNTRACED = ("PublishCatalog", "StageOutcome", "StoreFile")
 
@@ -176,7 +178,7 @@ class Connection:
     ) -> None:
         """Move to the next address, or raise if trying again is no use."""
         message = error.details() or ""
-        if error.code() not in _WORTH_RETRYING:
+        if error.code() not in _WORTH_RETRYING and error.details() != BROKEN_WRITE:
             if sizes := _TOO_LARGE.search(message):
                 message = (
                     f"The request has {int(sizes[1]):,} bytes, and the limit is "

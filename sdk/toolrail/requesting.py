@@ -11,6 +11,9 @@ from toolrail.payloads import chunks, is_storable, to_json
 from toolrail.v1.coordinator_pb2 import ForkSessionRequest, ImportSessionsRequest, StartRunRequest
 from toolrail.v1.event_pb2 import RunStarted, ToolNames
 
+MAX_IMPORT_BYTES = 256 * 2**20
+TOO_LARGE_TO_IMPORT = f"The file is larger than {MAX_IMPORT_BYTES // 2**20} MiB. Split it."
+
 
 def start_request(
     agent: str,
@@ -79,6 +82,8 @@ def import_requests(data: bytes, agent: str) -> list[ImportSessionsRequest]:
     check_text(agent=agent)
     if not isinstance(data, bytes):
         raise invalid(f"`data` must be the file's bytes, not {type(data).__name__}.")
+    if len(data) > MAX_IMPORT_BYTES:
+        raise invalid(TOO_LARGE_TO_IMPORT)
     first = ImportSessionsRequest(agent=agent, request_id=uuid.uuid4().hex)
     return [first, *(ImportSessionsRequest(chunk=each) for each in chunks(data))]
 

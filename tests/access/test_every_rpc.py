@@ -8,6 +8,7 @@ import pytest
 from google.protobuf import message_factory
 
 from tests.rig.fleet import KEY
+from toolrail.connection import BROKEN_WRITE
 from toolrail.roles import USER_METADATA, Role, may_call
 from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 from toolrail_coordinator.api.server import SERVICE
@@ -41,6 +42,8 @@ async def ask(fleet, request):
         try:
             return "OK", str([e async for e in call] if method.server_streaming else await call)
         except grpc.aio.AioRpcError as error:
+            if error.details() == BROKEN_WRITE:
+                return await ask(method, key, user, **fields)
             return error.code().name, error.details()
 
     async with grpc.aio.insecure_channel(fleet.coordinators[request.param].address) as channel:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from grpc import StatusCode
 
 from toolrail.payloads import chunks
+from toolrail.requesting import MAX_IMPORT_BYTES, TOO_LARGE_TO_IMPORT
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.api.filing import FilingService
@@ -31,8 +32,6 @@ from toolrail_coordinator.store.copies import Batch, Copy
 from toolrail_coordinator.store.database import Database, Row
 from toolrail_coordinator.store.ids import new_id
 from toolrail_coordinator.store.log import stamp
-
-MAX_IMPORT_BYTES = 256 * 2**20
 
 
 class ArchivingService(FilingService):
@@ -142,7 +141,7 @@ async def _gather(
         first = first or part
         data += part.chunk
         if len(data) > MAX_IMPORT_BYTES:
-            raise invalid(f"The file is larger than {MAX_IMPORT_BYTES // 2**20} MiB. Split it.")
+            raise invalid(TOO_LARGE_TO_IMPORT)
     return first or api.ImportSessionsRequest(), bytes(data)
 
 
