@@ -2,6 +2,7 @@
 
 import json
 import signal
+import uuid
 
 from tests.rig.fleet import until
 from tests.rig.model import call, script
@@ -44,14 +45,15 @@ async def test_a_child_has_its_own_history_and_returns_only_its_answer(fleet, cl
 
 async def test_approvals_pass_up_through_two_levels(fleet, client, other_client):
     payments = [task([call("pay", amount=amount, account=str(amount))]) for amount in (201, 202)]
-    run = await run_step(client, task(payments, agent="boss", text="Both."), agent="boss")
+    both, user = task(payments, agent="boss", text="Both."), uuid.uuid4().hex
+    run = await run_step(client, both, agent="boss", user=user)
     assert (run.status, [each.message for each in run.pending]) == (
         "waiting",
         ["Pay 201.", "Pay 202."],
     )
     query = "SELECT 1 FROM sessions WHERE id = $1 AND owner IS NULL"
     await until(lambda: fleet.sql(query, run.session_id))
-    listed = [each.session_id async for each in client.list_pending(agent="boss")]
+    listed = [each.session_id async for each in client.for_user(user).list_pending(agent="boss")]
     assert listed == [each.session_id for each in run.pending]
 
     await other_client.approve(run.pending[0], by="ops")
