@@ -11,9 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from statistics import median
 
-import psutil
-
-from tests.rig.fleet import APP, Fleet, free_port, open_fleet, until
+from tests.rig.fleet import APP, Fleet, free_port, open_fleet
 from tests.rig.model import call, script
 from tests.rig.walking import small_model, walker
 from toolrail import AsyncClient
@@ -123,24 +121,8 @@ async def footprint(fleet: Fleet) -> AsyncIterator[tuple[str, str]]:
             f"`toolrail dev` until it serves, {start} start",
             f"{time.perf_counter() - began:.1f} s",
         )
-        if start == "first":
-            dev.signal(signal.SIGINT)
-            await dev.exit_status()
-
-    def cpu_seconds() -> float:
-        return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in dev.tree())
-
-    await asyncio.sleep(2)
-    before = cpu_seconds()
-    await asyncio.sleep(10)
-    yield "That stack's CPU when idle", f"{(cpu_seconds() - before) * 10:.1f}% of a core"
-
-    client = fleet.client()
-    text = script([call("idle", label="many", until="never")])
-    await asyncio.gather(*(client.start("bystander", text) for _ in range(2000)))
-    await until(lambda: len(fleet.journal(label="many")) >= 2000, seconds=120)
-    resident = psutil.Process(fleet.coordinators[0].pid).memory_info().rss
-    yield "A coordinator's memory, with 2,000 runs in a call", f"{resident / 10**6:.0f} MB"
+        dev.signal(signal.SIGINT)
+        await dev.exit_status()
 
 
 async def main() -> None:
