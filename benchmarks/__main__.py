@@ -6,11 +6,10 @@ import os
 import platform
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
-from benchmarks import servers
+from benchmarks import report, servers
+from benchmarks.standings import Trial
 from benchmarks.systems import SYSTEMS
-from benchmarks.table import Trial, render
 from benchmarks.trial import run_trial
 from benchmarks.workloads import WORKLOADS, as_run_by
 
@@ -39,12 +38,13 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--stream", action="store_true", help="stream to langgraph and dbos too, as to toolrail"
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every trial here")
+    parser.add_argument(
+        "--json", type=report.new_file, metavar="FILE", help="also write every trial here"
+    )
+    report.add_options(parser)
     options = parser.parse_args()
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"--json: there is no directory {options.json.parent}")
     return options
 
 
@@ -66,9 +66,9 @@ def main() -> None:
             print(f"{name}: trial {repeat + 1} of {options.repeats}", file=sys.stderr)
             wanted = {as_run_by(name, workload) for workload in options.workloads}
             done.append(run_trial(name, [w for w in WORKLOADS if w in wanted], options.stream))
-    print(render(trials, options.workloads))
     if options.json:
         options.json.write_text(json.dumps({**setting, "trials": trials}, indent=2) + "\n")
+    report.show(trials, options.chart)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ class Config:
 
 @dataclass(frozen=True)
 class System:
+    title: str
     driver: str
     store: Literal["postgres", "temporal"] | None
     variant: str = ""
@@ -30,11 +31,13 @@ class System:
 
 TOOLRAIL = "toolrail"
 SYSTEMS = {
-    TOOLRAIL: System("toolrail", "postgres"),
-    "langgraph": System("langgraph", "postgres", durable_peer=True),
-    "langgraph:delta": System("langgraph", "postgres", "delta", durable_peer=True),
-    "langgraph:async": System("langgraph", "postgres", "async"),
-    "dbos": System("dbos", "postgres", durable_peer=True),
-    "temporal:tuned": System("temporal", "temporal", durable_peer=True),
-    "floor": System("floor", None),
+    TOOLRAIL: System("Toolrail", "toolrail", "postgres"),
+    "langgraph": System("LangGraph", "langgraph", "postgres", durable_peer=True),
+    "langgraph:delta": System(
+        "LangGraph delta", "langgraph", "postgres", "delta", durable_peer=True
+    ),
+    "langgraph:async": System("LangGraph async", "langgraph", "postgres", "async"),
+    "dbos": System("DBOS", "dbos", "postgres", durable_peer=True),
+    "temporal:tuned": System("Temporal", "temporal", "temporal", durable_peer=True),
+    "floor": System("Floor", "floor", None),
 }

@@ -13,8 +13,8 @@ import uvloop
 
 from benchmarks import journal, network, servers
 from benchmarks.cpu import descendants_cpu_s
+from benchmarks.standings import Trial
 from benchmarks.systems import SYSTEMS, Config, System
-from benchmarks.table import Trial
 from benchmarks.workloads import WORKLOADS, Subject, warm_up
 
 WORKLOAD_TIMEOUT_S = 300
