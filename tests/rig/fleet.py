@@ -41,8 +41,11 @@ async def until(probe, seconds=20):
 
 
 def free_port():
+    """Left in TIME_WAIT, so for a minute it goes only to a server that asks for it by number."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+        with socket.create_connection(address := listener.getsockname()):
+            listener.accept()[0].close()
+        return address[1]
 
 
 async def listens(port):
