@@ -17,7 +17,8 @@ async def test_list_and_show(fleet, client):
     steps = [call("remember", key="k", value=[1]), call("fail_read", how="bug")]
     run = await client.run("agent", script(steps, text="All done."), user="u-9")
 
-    _, out, _ = await fleet.toolrail("sessions", "list", "--limit", 1, "--status", "completed")
+    filters = "--user", "u-9", "--status", "completed"
+    _, out, _ = await fleet.toolrail("sessions", "list", "--limit", 1, *filters)
     assert out.splitlines()[1].split()[:4] == [run.session_id, "agent", "u-9", "completed"]
 
     _, out, _ = await fleet.toolrail("sessions", "show", run.session_id, "--full")

@@ -14,8 +14,8 @@ async def test_a_call_waits_for_approval_with_no_owner_and_then_runs(fleet, clie
     run = await run_step(client, call("read", label="a"), call("guarded_write", label="b"))
     assert (run.status, [each.number for each in run.pending]) == ("waiting", [2])
     assert run.calls[0].result == "a"
-    query = "SELECT owner, status FROM sessions WHERE id = $1"
-    assert tuple((await fleet.sql(query, run.session_id))[0]) == (None, "waiting")
+    query = "SELECT 1 FROM sessions WHERE id = $1 AND status = 'waiting' AND owner IS NULL"
+    await until(lambda: fleet.sql(query, run.session_id))
 
     await other_client.approve(run.pending[0], by="ops")
     await client.approve(run.pending[0], by="ops")
@@ -71,16 +71,17 @@ async def test_a_check_asks_for_approval_while_other_keys_go_on_and_holds_no_loc
 
 
 async def test_an_approval_expires_with_nobody_watching(fleet, client):
-    run = await run_step(client, call("pay", amount=5000))
-    assert run.pending[0].expires
+    run = await client.start("agent", script([call("pay", amount=5000)]))
     query = "SELECT 1 FROM sessions WHERE id = $1 AND status = 'completed' AND wake_at IS NULL"
     await until(lambda: fleet.sql(query, run.session_id))
-    assert "has expired" in (await refusal(client.approve(run.pending[0], by="ops"))).message
-    assert errors(await client.get_run(run.session_id)) == ["denied"]
+    run = await client.get_run(run.session_id)
+    assert errors(run) == ["denied"] and run.calls[0].expires
+    assert "has expired" in (await refusal(client.approve(run.calls[0], by="ops"))).message
     assert not fleet.journal(session=run.session_id, what="start")
 
 
 async def test_a_question_waits_for_its_answer(fleet, client):
+    others = [each.session_id async for each in client.list_pending(agent="curious")]
     steps = [call("ask_user", question="Which?")], [call("finish", answer="Done.")]
     run = await client.run("curious", script(*steps))
     (question,) = run.pending
@@ -89,14 +90,14 @@ async def test_a_question_waits_for_its_answer(fleet, client):
     listed = json.loads(
         (await fleet.toolrail("calls", "pending", "--agent", "curious", "--json"))[1]
     )
-    assert [each["session_id"] for each in listed] == [run.session_id]
+    assert [each["session_id"] for each in listed] == [*others, run.session_id]
 
     assert (await fleet.toolrail("calls", "answer", run.session_id, 1, "红的"))[0] == 0
     done = await client.wait(run.session_id)
     assert (done.output, done.calls[0].result) == ("Done.", "红的")
     assert "红的".encode() in fleet.model.requests[run.session_id][-1]
     assert (await refusal(client.answer(question, "Blue."))).status == "FAILED_PRECONDITION"
-    assert not [each async for each in client.list_pending(agent="curious")]
+    assert [each.session_id async for each in client.list_pending(agent="curious")] == others
 
 
 async def test_the_stream_tells_of_old_and_new_requests_once_each(fleet, client, other_client):

@@ -99,12 +99,17 @@ async def test_the_last_call_of_a_cut_off_reply_does_not_run(client):
     assert errors(await client.execute(completion, tools=ALL)) == [None, "truncated"]
 
 
-async def test_reads_run_together_and_a_write_keeps_its_place(fleet, client):
-    reads = [call("read", label=f"r{n}", seconds=0.1) for n in range(3)]
-    batch = await client.execute([*reads, call("write", label="w")], agent="agent")
-    times = spans(fleet, batch)
-    assert most_at_once([times[f"r{n}"] for n in range(3)]) == 3
-    assert times["w"][0] >= max(times[f"r{n}"][1] for n in range(3))
+async def test_reads_run_together_and_a_write_keeps_its_place(fleet, client, name):
+    labels = [f"{name} {n}" for n in range(3)]
+    calls = [call("read", label=each, seconds=0.1, until=name) for each in labels]
+    executing = asyncio.ensure_future(
+        client.execute([*calls, call("write", label="w")], agent="agent")
+    )
+    await until(lambda: all(fleet.journal(label=each) for each in labels))
+    (fleet.folder / name).touch()
+    times = spans(fleet, await executing)
+    assert most_at_once([times[each] for each in labels]) == 3
+    assert times["w"][0] >= max(times[each][1] for each in labels)
 
 
 async def test_a_retry_gets_the_first_results_and_runs_nothing(fleet, client, other_client, name):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.rig.fleet import is_alive, until
 from tests.rig.model import call, script
-from tests.rig.observing import errors, start_step
+from tests.rig.observing import errors, results, run_step, start_step
 
 
 @pytest.mark.parametrize("through", [0, 1], ids=["owner", "other coordinator"])
@@ -54,7 +54,7 @@ async def test_a_call_that_is_cancelled_while_it_waits_for_a_key_never_runs(flee
     assert (await client.cancel(waiter)).calls[0].error == "cancelled"
     (fleet.folder / "key-cancelled").touch()
     await client.wait(holder.session_id)
-    await start_step(fleet, client, call("keyed_write", label="c", on="c"))
+    assert results(await run_step(client, call("keyed_write", label="c", on="c"))) == ["c"]
     assert not fleet.journal(session=waiter.session_id)
 
 

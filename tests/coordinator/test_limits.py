@@ -1,6 +1,7 @@
 """Ordering, locks, limits and breakers. The sessions are spread over two coordinators."""
 
 import asyncio
+import time
 from itertools import cycle, pairwise
 
 from tests.rig.fleet import until
@@ -21,17 +22,20 @@ async def on_both(clients, calls):
 
 
 async def test_calls_that_might_conflict_keep_the_models_order(fleet, client):
-    run = await run_step(
+    run = await start_step(
+        fleet,
         client,
-        call("keyed_write", label="x1", on="x", seconds=0.3),
-        call("keyed_write", label="y1", on="y", seconds=0.3),
-        call("keyed_read", label="z", on="z", seconds=0.3),
+        call("keyed_write", label="x1", on="x", seconds=0.3, until="ordered"),
+        call("keyed_write", label="y1", on="y", seconds=0.3, until="ordered"),
+        call("keyed_read", label="z", on="z", seconds=0.3, until="ordered"),
         call("keyed_write", label="x2", on="x"),
         call("read", label="anything"),
         call("write", label="everything"),
         call("keyed_read", label="last", on="z"),
+        started=3,
     )
-    at = spans(fleet, run)
+    (fleet.folder / "ordered").touch()
+    at = spans(fleet, await client.wait(run.session_id))
     assert most_at_once([at["x1"], at["y1"], at["z"]]) == 3
     for earlier, later in [
         *pairwise(["x1", "x2", "anything", "everything", "last"]),
@@ -41,7 +45,10 @@ async def test_calls_that_might_conflict_keep_the_models_order(fleet, client):
 
 
 async def test_at_most_sixteen_calls_of_a_step_run_at_once(fleet, client):
-    run = await run_step(client, *(call("read", label=str(n), seconds=0.3) for n in range(40)))
+    calls = [call("read", label=str(n), seconds=0.3, until="sixteen") for n in range(40)]
+    run = await start_step(fleet, client, *calls, started=16)
+    (fleet.folder / "sixteen").touch()
+    run = await client.wait(run.session_id)
     assert results(run) == list(map(str, range(40)))
     assert most_at_once(spans(fleet, run).values()) == 16
 
@@ -63,12 +70,12 @@ async def test_a_concurrency_limit_is_shared_and_is_reached(fleet, client, other
 
 
 async def test_a_rate_limit_is_shared(fleet, client, other_client):
-    calls = [call("twenty_a_second", label=str(n)) for n in range(40)]
+    calls, began = [call("twenty_a_second", label=str(n)) for n in range(40)], time.monotonic()
     done = spans(fleet, *await on_both([client, other_client], calls))
     starts = sorted(start for start, _ in done.values())
     assert len(starts) == 40
-    # Forty starts are 39 gaps of 50 ms, less the time by which the first may have been late.
-    assert starts[-1] - starts[0] > 39 * 0.05 - 0.5
+    # Any start may be late, but none early: each has 50 ms for every one before it.
+    assert all(start - began > place * 0.05 - 0.01 for place, start in enumerate(starts))
 
 
 async def test_a_breaker_opens_for_all_lets_one_call_probe_and_closes(fleet, client, other_client):
@@ -98,7 +105,7 @@ async def test_a_breaker_opens_for_all_lets_one_call_probe_and_closes(fleet, cli
     (fleet.folder / "probed").touch()
     assert results(await client.wait(probe.session_id)) == ["fine"]
     for through in both:  # each learns within half a second that it has closed
-        await until(lambda each=through: start_probe(fleet, each, how="bug", times=0), 5)
+        await until(lambda each=through: start_probe(fleet, each, how="bug", times=0))
     runs = await on_both(both, [call("fragile", how="bug", times=0)] * 4)
     assert [results(run) for run in runs] == [["fine"]] * 4
 

@@ -3,8 +3,9 @@ import json
 
 import pytest
 
+from tests.rig.fleet import until
 from tests.rig.model import call, script
-from tests.rig.observing import errors, kinds, most_at_once, results, run_step, spans
+from tests.rig.observing import errors, kinds, most_at_once, results, run_step, spans, start_step
 
 
 async def test_a_reply_without_calls_is_the_answer(client):
@@ -14,13 +15,16 @@ async def test_a_reply_without_calls_is_the_answer(client):
 
 
 async def test_calls_run_together_in_both_lanes_and_are_read_in_the_models_order(fleet, client):
-    run = await run_step(
+    run = await start_step(
+        fleet,
         client,
-        call("read", label="a", seconds=0.6),
-        call("sync_read", label="b", seconds=0.5),
-        call("sync_read", label="c", seconds=0.5),
-        call("read", label="d", seconds=0.4),
+        call("read", label="a", seconds=0.6, until="both lanes"),
+        call("sync_read", label="b", seconds=0.5, until="both lanes"),
+        call("sync_read", label="c", seconds=0.5, until="both lanes"),
+        call("read", label="d", seconds=0.4, until="both lanes"),
     )
+    (fleet.folder / "both lanes").touch()
+    run = await client.wait(run.session_id)
     assert results(run) == ["a", "b", "c", "d"]
     assert most_at_once(spans(fleet, run).values()) == 4
     assert [each.duration >= 0.4 for each in run.calls] == [True] * 4
@@ -151,7 +155,11 @@ async def test_the_log_holds_each_requests_settings_and_the_hash_of_what_was_sen
 
 async def test_a_read_starts_while_the_model_is_writing_and_a_write_does_not(fleet, client):
     calls = [call("read", label="a"), call("write", label="b"), call("read", label="c")]
-    run = await client.run("agent", script({"calls": calls, "pause": 0.1}))
+    step = {"calls": calls, "pause": 0.05, "unfinished_until": "early"}
+    run = await client.start("agent", script(step))
+    await until(lambda: fleet.journal(session=run.session_id, label="a"))
+    fleet.model.gates["early"].set()
+    run = await client.wait(run.session_id)
     assert results(run) == ["a", "b", "c"]
     replied = (await client.events(run.session_id))[3].time.ToNanoseconds()
     started = [each.proto.attempts[0].start_time.ToNanoseconds() for each in run.calls]
@@ -159,10 +167,13 @@ async def test_a_read_starts_while_the_model_is_writing_and_a_write_does_not(fle
     assert len(fleet.journal(session=run.session_id, what="start")) == 3
 
 
-async def test_an_early_read_of_a_broken_reply_is_logged_and_leaves_no_memory(client):
-    calls = [call("remember", key="k", value=1), call("read", label="b")]
-    step = {"calls": calls, "pause": 0.1, "faults": ["break", 400]}
-    run = await client.run("agent", script(step))
+async def test_an_early_read_of_a_broken_reply_is_logged_and_leaves_no_memory(fleet, client):
+    calls = [call("remember", key="k", value=1), call("read", label="b"), call("read", label="c")]
+    step = {"calls": calls, "pause": 0.05, "unfinished_until": "broken", "faults": ["break", 400]}
+    run = await client.start("agent", script(step))
+    await until(lambda: fleet.journal(session=run.session_id, label="b"))
+    fleet.model.gates["broken"].set()
+    run = await client.wait(run.session_id)
     assert (run.status, run.calls) == ("failed", [])
     assert "attempt_discarded" in kinds(await client.events(run.session_id))
     assert (await client.get_session(run.session_id)).memory == {}

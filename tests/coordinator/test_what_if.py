@@ -54,7 +54,8 @@ async def test_an_unchanged_agent_is_the_same_and_nothing_runs_or_is_stored(flee
     await client.approve(run.pending[0], by="someone")
     await client.wait(run.session_id)
     await client.run("agent", script([call("fail_read", how="bug")]), session_id=run.session_id)
-    before = ran(fleet), await fleet.sql("SELECT count(*) FROM events")
+    stored = "SELECT count(*) FROM events WHERE session_id >= $1", run.session_id  # or any newer
+    before = ran(fleet), await fleet.sql(*stored)
 
     found = await client.what_if(run.session_id)
     assert not (found.HasField("divergence") or found.misfits or found.trial.cut_short)
@@ -67,7 +68,7 @@ async def test_an_unchanged_agent_is_the_same_and_nothing_runs_or_is_stored(flee
     ]
     assert all(each.recorded == each.tried for each in found.steps)
     assert (found.trial.replies_asked, found.trial.usage.completion_tokens) == (5, 35)
-    assert (ran(fleet), await fleet.sql("SELECT count(*) FROM events")) == before
+    assert (ran(fleet), await fleet.sql(*stored)) == before
 
     kept = (await client.what_if(run.session_id, ask="changed")).trial
     assert (kept.replies_asked, kept.replies_kept) == (0, 5)

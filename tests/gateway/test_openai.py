@@ -133,12 +133,13 @@ async def test_a_reply_that_breaks_off_and_is_written_again_is_sent_once(api):
 
 
 async def test_a_reply_that_comes_back_different_is_an_error_with_the_answer(fleet, api, label):
-    steps = iter(
-        [{"text": "It costs 5 euros", "pause": 0.03, "faults": ["break"]}, {"text": "No."}]
-    )
+    broken = {"text": "It costs 5 euros", "unfinished_until": label, "faults": ["break"]}
+    steps = iter([broken, {"text": "No."}])
     fleet.model.players[label] = lambda _: next(steps)
     with pytest.raises(openai.APIError) as caught:
-        await pieces(await ask(api, label, stream=True))
+        async for chunk in await ask(api, label, stream=True):
+            if chunk.choices[0].delta.content:
+                fleet.model.gates[label].set()
     assert (caught.value.code, caught.value.body["toolrail"]["answer"]) == ("reply_dropped", "No.")
 
 

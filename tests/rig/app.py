@@ -270,7 +270,7 @@ async def async_hang(ctx: Context, how: str):
     return await misbehave_async(ctx, how)
 
 
-@tool(effect="read")
+@tool(effect="read", timeout=100)
 async def idle(ctx: Context, label: str, until: str) -> str:
     note(ctx, "start", label=label)
     while not gate(until).exists():

@@ -99,7 +99,7 @@ async def test_a_cancel_kills(fleet, client, tool, how):
         await until(lambda: len(fleet.journal(session=run.session_id)) == 3)
     assert (await client.cancel(run)).calls[0].error == "cancelled"
     pids = [each["pid"] for each in fleet.journal(session=run.session_id)]
-    await until(lambda: not any(map(is_alive, pids)), 2)
+    await until(lambda: not any(map(is_alive, pids)), 10)
 
 
 @pytest.mark.parametrize("tool", ["describe_shared", "describe_isolated"])

@@ -11,10 +11,13 @@ TEXT = "Größe 世界 🎉 " * 6
 
 @pytest.mark.parametrize("through", [0, 1], ids=["owner", "other coordinator"])
 async def test_deltas_come_live_and_add_up_to_the_reply(fleet, client, through):
-    run = await client.start("agent", script([call("read", label="a")], text=TEXT, pause=0.05))
-    events = [
-        each async for each in fleet.client(fleet.coordinators[through]).watch(run.session_id)
-    ]
+    gate, events = f"watched through {through}", []
+    text = script([call("read", label="a")], text=TEXT, pause=0.05, until=gate)
+    run = await client.start("agent", text)
+    async for event in fleet.client(fleet.coordinators[through]).watch(run.session_id):
+        events.append(event)
+        if kinds(events).count("model_requested") == 2:
+            fleet.model.gates[gate].set()
     deltas = [each.text_delta for each in events if not each.number]
     assert len(deltas) > 2 and "".join(each.text for each in deltas) == TEXT
     assert kinds(events[-len(deltas) - 3 :]) == [

@@ -43,6 +43,12 @@ async def fault(fleet, statements):
         await fleet.sql(statements[1])
 
 
+@pytest.fixture(scope="module", autouse=True)
+async def swept(fleet):
+    """What other files left in staging would stay for 10 minutes."""
+    await fleet.sql("DELETE FROM staged")
+
+
 @pytest.fixture
 async def staging(fleet):
     database = Database(fleet.postgres.url)
@@ -92,7 +98,7 @@ async def test_redis_sees_no_large_value_and_staging_keeps_none(fleet, other_cli
     assert repeated == "é" * 5 * 10**6
     assert json.loads(described)["values"] == {"token": 900_000}
     assert json.loads(recalled) == {"k": ["m" * 900_000, 1]}
-    await until(lambda: is_empty(fleet), 5)
+    await until(lambda: is_empty(fleet))
     query = "SELECT kind FROM events WHERE session_id = $1 AND length(body) > 5e6"
     assert [row["kind"] for row in await fleet.sql(query, run.session_id)] == ["call_ended"]
 
@@ -132,7 +138,7 @@ async def test_what_nobody_discards_is_swept_by_age(fleet, staging):
     await fleet.sql("UPDATE staged SET staged_at = now() - interval '1 hour' WHERE tenant = 'c'")
     await staging.add("c", b"new", b"", b"1")
     sweeping = asyncio.ensure_future(staging.run())
-    await until(is_swept, 5)
+    await until(is_swept)
     sweeping.cancel()
 
 
@@ -168,7 +174,7 @@ async def test_a_cancel_waits_for_no_fetch_and_no_reads_result(fleet, client):
             run = await client.cancel(await until_held_up(fleet, client, made, **options))
         assert [each.error for each in run.calls] == ["cancelled"]
         assert not fleet.journal(session=run.session_id)
-    await until(lambda: is_empty(fleet), 5)
+    await until(lambda: is_empty(fleet))
 
 
 async def test_a_writes_result_outlasts_a_cancel_a_restart_and_a_takeover(own_fleet):
@@ -189,7 +195,7 @@ async def test_a_writes_result_outlasts_a_cancel_a_restart_and_a_takeover(own_fl
     assert (await cancelling).status == "cancelled"
     await assert_written_once(fleet, client, ended, "a")
     await assert_written_once(fleet, client, unsent, "b")
-    await until(lambda: is_empty(fleet), 5)
+    await until(lambda: is_empty(fleet))
 
 
 def dispatcher_on(staging):

@@ -21,9 +21,10 @@ from toolrail import Agent, Breaker, tool
 tracer = trace.get_tracer("app")
 
 @tool(effect="read")
-async def look(secret: str, seconds: float = 0) -> str:
+async def look(secret: str, until: str = "") -> str:
     with tracer.start_as_current_span("query"):
-        await asyncio.sleep(seconds)
+        while until and not os.path.exists(until):
+            await asyncio.sleep(0.02)
     return secret.upper()
 
 @tool
@@ -126,7 +127,9 @@ async def test_one_trace_runs_from_the_client_into_each_tool_and_is_counted(flee
     assert sent_to_model[1:3] == [trace_id, spans["chat scripted"].proto.span_id.hex()]
     assert b"hunter2" not in b"".join(s.proto.SerializeToString().lower() for s in otlp.spans)
 
-    await until(lambda: otlp.point("toolrail.runs", status="completed"))
+    ended = await until(lambda: otlp.point("toolrail.runs", status="completed"))
+    # That export may have read the other instruments before the run ended.
+    await until(lambda: otlp.point("toolrail.runs").time_unix_nano > ended.time_unix_nano)
     assert otlp.point("toolrail.calls", tool="look", outcome="ok").as_int == 1
     assert otlp.point("toolrail.calls", tool="crash", outcome="outcome_unknown").as_int == 1
     assert otlp.point("toolrail.tokens", kind="output").as_int == 14
@@ -187,11 +190,16 @@ async def test_calls_that_share_a_message_each_stay_in_their_own_trace(fleet):
 
 
 async def test_a_discarded_early_start_and_a_cancelled_request_leave_no_orphan(fleet):
+    def queries():
+        return sum(span.proto.name == "query" for span in fleet.otlp.trace(trace_id))
+
     client = fleet.client()
-    step = {"calls": [call("look", secret="a")] * 2, "pause": 0.2, "faults": ["break", "stall"]}
-    run = await client.start("agent", script(step))
+    step = {"calls": [call("look", secret="a")] * 2, "pause": 0.1, "faults": ["break", "stall"]}
+    run = await client.start("agent", script(step | {"unfinished_until": "queried"}))
     trace_id = await trace_id_of(client, run)
-    await until(lambda: sum(s.proto.name == "query" for s in fleet.otlp.trace(trace_id)) == 2)
+    await until(queries)
+    fleet.model.gates["queried"].set()
+    await until(lambda: queries() == 2)
     await client.cancel(run)
     await until(lambda: len(fleet.otlp.trace(trace_id)) == 11)
     assert sum(line[0] != " " for line in fleet.otlp.tree(trace_id)) == 1
@@ -212,7 +220,8 @@ async def test_queue_depth_rises_and_falls(fleet):
 async def test_a_log_line_is_json_with_the_session_and_the_trace(fleet):
     client = fleet.client()
     run = await client.run("agent", script(text="ok", faults=[503]))
-    line = json.loads(fleet.coordinators[0].log.splitlines()[-1])
+    (text,) = (each for each in fleet.coordinators[0].log.splitlines() if run.session_id in each)
+    line = json.loads(text)
     assert (line["level"], line["session_id"]) == ("warning", run.session_id)
     assert line["trace_id"] == await trace_id_of(client, run)
 
@@ -220,7 +229,8 @@ async def test_a_log_line_is_json_with_the_session_and_the_trace(fleet):
 async def test_a_takeover_leaves_the_trace_whole(fleet):
     doomed = await fleet.coordinator(**fleet.over_http)
     client = fleet.client(doomed, fleet.coordinators[0])
-    run = await client.start("agent", script([call("look", secret="a", seconds=1)]))
+    gate = fleet.folder / "killed"
+    run = await client.start("agent", script([call("look", secret="a", until=str(gate))]))
     trace_id = await trace_id_of(client, run)
 
     async def is_calling():
@@ -229,6 +239,7 @@ async def test_a_takeover_leaves_the_trace_whole(fleet):
 
     await until(is_calling)
     doomed.signal(signal.SIGKILL)
+    gate.touch()
     await client.wait(run.session_id)
     await until(lambda: len(fleet.otlp.trace(trace_id)) == 11)
     assert [line for line in fleet.otlp.tree(trace_id) if line[0] != " "] == [

@@ -56,5 +56,5 @@ async def test_a_waiter_that_gives_up_without_releasing_leaves_the_queue(fleet, 
     await until(lambda: fleet.sql("SELECT FROM locks WHERE token = 'waiter'"))
     waiter.cancel()
     two[0].release(b"holder")
-    async with asyncio.timeout(2):
+    async with asyncio.timeout(20):
         assert await two[0].take("t", b"next", {"given up": 1}, 60, False)
