@@ -15,7 +15,7 @@ from toolrail.marks import unmarked
 from toolrail.memory import Memory
 from toolrail.payloads import storable, to_json
 from toolrail.resources import Resource
-from toolrail.scrubbing import scrubber_for, scrubber_of
+from toolrail.scrubbing import memory_scrubber, scrubber_for
 from toolrail.v1.event_pb2 import CallProgress
 from toolrail.v1.transport_pb2 import Attempt
 
@@ -43,7 +43,7 @@ class Context:
         self._host = host or LocalHost()
         self._checkpoint: str | None = None
         self._scrubber = scrubber_for(attempt)
-        self.memory = Memory(attempt.memory, scrubber_of(attempt.context))
+        self.memory = Memory(attempt.memory, memory_scrubber(attempt))
         self.last_progress: CallProgress | None = None
         self.missed_resource: Resource[Any] | None = None
 

@@ -8,6 +8,7 @@ which `to_json` never writes, so no text of the model's can pass for one and be 
 import functools
 import hashlib
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -21,6 +22,8 @@ _JSON_ATOM = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+')
 _WHOLE_STRINGS = re.compile(r'(?:[^"]++|"(?:[^"\\]++|\\.)*+")*+')
 _STOWED = re.compile(r'\\\\|"\\u005bsecret:([\w.:-]+)#\]"|\\u005bsecret:([\w.:-]+)\]', re.ASCII)
 _AFTER_ESCAPE = re.compile(r"(?:\\[a-z]|%[0-9A-Fa-f]{2})\Z")
+_OWN_KEY = os.urandom(16)
+"""For an attempt that comes with no key, as in a test. Its tags hold within this process."""
 
 
 class _Spelling(NamedTuple):
@@ -57,17 +60,23 @@ class Index:
         """Where each spelling is, in order, with the longest first of those at one place."""
         return sorted(self._needles.find(text), key=lambda each: (each[0], -len(each[1])))
 
-    def tag(self, text: str) -> str:
-        """16 bits of a long secret's hash tell it from a new one. A short one's would reveal it."""
+    def tag(self, text: str, key: bytes) -> str:
+        """What tells a secret from a new one of the same name.
+
+        A short one could be found by trying every value, so its hash has a key that is never
+        stored. A long one's has none, and so outlasts a change of the coordinators' secret.
+        """
         secret, label, place = self.spellings[text]
-        digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-        return f"{label}:{place}.{digest[:4]}" if len(secret.text) >= LONG else f"{label}:{place}"
+        raw = text.encode(errors="surrogatepass")
+        if len(secret.text) < LONG:
+            return f"{label}:{hashlib.blake2b(raw, key=key, digest_size=8).hexdigest()}"
+        return f"{label}:{place}.{hashlib.sha256(raw).hexdigest()[:4]}"
 
 
 class Scrubber:
-    def __init__(self, index: Index, public: str = "") -> None:
+    def __init__(self, index: Index, public: str = "", tag_key: bytes = b"") -> None:
         """A value that only its length makes a secret is spared if `public` holds it."""
-        self._index, self._public = index, public
+        self._index, self._public, self._tag_key = index, public, tag_key or _OWN_KEY
 
     def __bool__(self) -> bool:
         return bool(self._index.spellings)
@@ -88,13 +97,13 @@ class Scrubber:
 
     def stow_key(self, key: str) -> str:
         """The same for the same key, and another for another."""
-        return self._replace(key, lambda each: f"[secret:{self._index.tag(each)}]") if self else key
+        return self._replace(key, lambda each: f"[secret:{self._tag(each)}]") if self else key
 
     def restore(self, text: str) -> str:
         """A mask whose secret is not among ours stays."""
         if not (self and "\\u005bsecret:" in text):
             return text
-        by_tag = {self._index.tag(each): each for each in reversed(self._index.spellings)}
+        by_tag = {self._tag(each): each for each in reversed(self._index.spellings)}
 
         def original(found: re.Match[str]) -> str:
             secret = by_tag.get(found[1] or found[2])
@@ -103,6 +112,9 @@ class Scrubber:
             return _escaped(secret)
 
         return _STOWED.sub(original, text)
+
+    def _tag(self, spelling: str) -> str:
+        return self._index.tag(spelling, self._tag_key)
 
     def _mask(self, spelling: str) -> str:
         return f"[secret:{self._index.spellings[spelling].label}]"
@@ -145,7 +157,7 @@ class Scrubber:
 
     def _stow_atom(self, atom: str) -> str:
         def mask(spelling: str) -> str:
-            return f"\\u005bsecret:{self._index.tag(spelling)}]"
+            return f"\\u005bsecret:{self._tag(spelling)}]"
 
         if atom.startswith('"'):
             return f'"{self._replace(json.loads(atom), mask, _escaped, self._public)}"'
@@ -166,11 +178,14 @@ def scrubber_for(attempt: Attempt, withheld: Iterable[Hidden] = ()) -> Scrubber:
         index = _index_of(*contexts)
     else:
         return NO_SECRETS
-    return Scrubber(index, f"{attempt.user}\0{attempt.arguments}")
+    return Scrubber(index, f"{attempt.user}\0{attempt.arguments}", attempt.tag_key)
 
 
-def scrubber_of(context: str) -> Scrubber:
-    return Scrubber(_index_of(context)) if context else NO_SECRETS
+def memory_scrubber(attempt: Attempt) -> Scrubber:
+    """Of its own context alone, so that memory gives back no secret that it was not given."""
+    if not attempt.context:
+        return NO_SECRETS
+    return Scrubber(_index_of(attempt.context), tag_key=attempt.tag_key)
 
 
 @functools.lru_cache(maxsize=32)

@@ -226,6 +226,8 @@ class Attempts(Attempter):
         attempt = attempt_at(session, call, token, self.context)
         if self.earlier_contexts:
             attempt.earlier_contexts.extend(self.earlier_contexts)
+        if self.context or self.earlier_contexts:
+            attempt.tag_key = self._parts.sealer.tag_key(self._tenant, session)
         attempt.fence = self._log.lease.fence
         attempt.traceparent = attempt_traceparent(session.run, token)
         is_gated = call.needs_grant or needs_permit(call)

@@ -35,7 +35,8 @@ class Trial(Attempter):
             for recorded in self._script.starts:
                 started = pb.RunStarted()
                 started.CopyFrom(recorded)
-                started.run_id, started.agent, started.traceparent = new_id(), agent, ""
+                started.run_id = recorded.run_id or new_id()  # by which its memory's masks are read
+                started.agent, started.traceparent = agent, ""
                 started.context_names[:] = context_names
                 self._log.append(pb.Event(run_started=started))
                 await self._play_run(catalog)

@@ -18,6 +18,21 @@ async def test_memory_lasts_across_steps_runs_and_coordinators(client, other_cli
     assert results(await run_step(client, call("recall"))) == ["{}"]
 
 
+async def test_a_short_secret_reads_back_only_for_the_same_value(client, other_client):
+    run = await run_step(client, call("remember", key="k", value="4711"), context={"pin": "4711"})
+    later = {"session_id": run.session_id, "context": {"pin": "4711"}}
+    # A value that has come back is scrubbed from the result, and so loses its tag.
+    assert results(await run_step(other_client, call("recall"), **later)) == [
+        '{"k":"[secret:pin]"}'
+    ]
+    fork = await client.fork(run.session_id, at=2)
+    await client.wait(fork.session_id)
+    forked = later | {"session_id": fork.session_id}
+    assert results(await run_step(client, call("recall"), **forked)) == ['{"k":"[secret:pin]"}']
+    renewed = await run_step(client, call("recall"), **later | {"context": {"pin": "0815"}})
+    assert results(renewed)[0].startswith('{"k":"[secret:pin:')
+
+
 async def test_siblings_writes_resolve_in_the_models_order_not_the_order_they_end_in(client):
     run = await run_step(
         client,

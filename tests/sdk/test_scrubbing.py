@@ -119,3 +119,11 @@ def test_memory_and_checkpoints_hold_no_secret_and_give_it_back():
     assert later.memory.writes() == {}
     renewed = Attempt(context='{"token":"renewed"}', earlier_contexts=[context], checkpoint=saved)
     assert Context("f", renewed, 0, {}).last_checkpoint == [TOKEN]
+
+
+def test_a_short_secrets_mask_comes_back_only_for_the_same_value_and_key():
+    stowed = scrubber({"pin": 1234}, tag_key=b"one").stow("[1234]")
+    assert scrubber({"pin": [5678, 1234]}, tag_key=b"one").restore(stowed) == "[1234]"
+    assert scrubber({"pin": 5678}, tag_key=b"one").restore(stowed) == stowed
+    for key in (b"other", b""):  # so the mask alone cannot confirm a guess
+        assert scrubber({"pin": 1234}, tag_key=key).restore(stowed) == stowed

@@ -15,7 +15,7 @@ from tests.worker.test_execution import execute
 from toolrail import Context, File, Secret, Tool, resource, tool
 from toolrail.hosts import LocalHost
 from toolrail.payloads import to_json
-from toolrail.scrubbing import scrubber_of
+from toolrail.scrubbing import scrubber_for
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Job
 from toolrail.v1.transport_pb2 import Attempt
@@ -120,7 +120,7 @@ async def test_memory_is_still_masked_once_a_call_has_started_again_for_a_resour
         ctx.memory[TOKEN] = ctx.memory["saved"] == TOKEN
         return ctx.resource(feed)
 
-    saved = scrubber_of(CONTEXT).stow(to_json(TOKEN))
+    saved = scrubber_for(Attempt(context=CONTEXT)).stow(to_json(TOKEN))
     job = Job(
         tool="fetch", attempt=Attempt(arguments="{}", context=CONTEXT, memory={"saved": saved})
     )

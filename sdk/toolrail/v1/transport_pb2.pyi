@@ -132,6 +132,7 @@ class Attempt(google.protobuf.message.Message):
     IS_HOOK_FIELD_NUMBER: builtins.int
     FILES_FIELD_NUMBER: builtins.int
     EARLIER_CONTEXTS_FIELD_NUMBER: builtins.int
+    TAG_KEY_FIELD_NUMBER: builtins.int
     token: builtins.bytes
     """Its name."""
     session_id: builtins.str
@@ -160,6 +161,8 @@ class Attempt(google.protobuf.message.Message):
     """The call's last checkpoint, as JSON text; empty for none."""
     is_hook: builtins.bool
     """Whether it runs the tool's `on_cancel` hook, and not the tool."""
+    tag_key: builtins.bytes
+    """With any context: the key under which a short secret is tagged in memory and checkpoints."""
     @property
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Working memory, as JSON text."""
@@ -192,8 +195,9 @@ class Attempt(google.protobuf.message.Message):
         is_hook: builtins.bool | None = ...,
         files: collections.abc.Iterable[toolrail.v1.file_pb2.FileInfo] | None = ...,
         earlier_contexts: collections.abc.Iterable[builtins.str] | None = ...,
+        tag_key: builtins.bytes | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "checkpoint", b"checkpoint", "context", b"context", "earlier_contexts", b"earlier_contexts", "fence", b"fence", "files", b"files", "is_check", b"is_check", "is_hook", b"is_hook", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "ticket", b"ticket", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call", b"call", "checkpoint", b"checkpoint", "context", b"context", "earlier_contexts", b"earlier_contexts", "fence", b"fence", "files", b"files", "is_check", b"is_check", "is_hook", b"is_hook", "isolate", b"isolate", "memory", b"memory", "session_id", b"session_id", "tag_key", b"tag_key", "ticket", b"ticket", "timeout_seconds", b"timeout_seconds", "token", b"token", "traceparent", b"traceparent", "user", b"user"]) -> None: ...
 
 global___Attempt = Attempt
 

@@ -16,7 +16,7 @@ from toolrail.hosts import Host, LocalHost
 from toolrail.marks import WITHHELD
 from toolrail.memory import OVERFILLED, Memory, overfills
 from toolrail.payloads import is_storable, storable, to_json
-from toolrail.scrubbing import scrubber_for, scrubber_of
+from toolrail.scrubbing import memory_scrubber, scrubber_for
 from toolrail.signatures import describe_faults
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.runner_pb2 import Finished, Job
@@ -72,7 +72,7 @@ class Execution:
                     raise
             await resources.open_missed(context.missed_resource)
             context.missed_resource = None
-            context.memory = Memory(attempt.memory, scrubber_of(attempt.context))
+            context.memory = Memory(attempt.memory, memory_scrubber(attempt))
             running = self._call()
 
     def _call(self) -> Any:
