@@ -41,16 +41,19 @@ class Needles:
         return likely
 
 
+def places_of(needle: str, text: str) -> Iterator[int]:
+    at = text.find(needle)
+    while at >= 0:
+        yield at
+        at = text.find(needle, at + len(needle))
+
+
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
 def _by_needle(needles: Iterable[str], text: str) -> Iterator[tuple[int, str]]:
-    for needle in needles:
-        at = text.find(needle)
-        while at >= 0:
-            yield at, needle
-            at = text.find(needle, at + len(needle))
+    return ((at, needle) for needle in needles for at in places_of(needle, text))
 
 
 def _by_place(needles: set[str], text: str) -> Iterator[tuple[int, str]]:

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from toolrail.needles import Needles
+from toolrail.needles import Needles, places_of
 from toolrail.payloads import storable
 from toolrail.secrecy import DISTINCT, LONG, Hidden, secrets_in, spellings
 from toolrail.v1.transport_pb2 import Attempt
@@ -22,6 +22,7 @@ _JSON_ATOM = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+')
 _WHOLE_STRINGS = re.compile(r'(?:[^"]++|"(?:[^"\\]++|\\.)*+")*+')
 _STOWED = re.compile(r'\\\\|"\\u005bsecret:([\w.:-]+)#\]"|\\u005bsecret:([\w.:-]+)\]', re.ASCII)
 _AFTER_ESCAPE = re.compile(r"(?:\\[a-z]|%[0-9A-Fa-f]{2})\Z")
+_FRACTION, _AFTER_POINT = re.compile(r"\.0*[1-9]"), re.compile(r"[0-9]\.\Z")
 _OWN_KEY = os.urandom(16)
 """For an attempt that comes with no key, as in a test. Its tags hold within this process."""
 
@@ -75,14 +76,22 @@ class Index:
 
 class Scrubber:
     def __init__(self, index: Index, public: str = "", tag_key: bytes = b"") -> None:
-        """A value that only its length makes a secret is spared if `public` holds it."""
+        """A value that is only guessed to be a secret is spared if `public` holds it."""
         self._index, self._public, self._tag_key = index, public, tag_key or _OWN_KEY
+        self._spared: dict[Hidden, bool] = {}
 
     def __bool__(self) -> bool:
         return bool(self._index.spellings)
 
     def finds(self, text: str) -> bool:
         return any(self._matches(text, self._public))
+
+    def finds_in_binary(self, text: str) -> bool:
+        """Among bytes that are not text, a short guess is bound to turn up."""
+        found = (
+            self._index.spellings[each].secret for _, each in self._matches(text, self._public)
+        )
+        return any(not each.is_guess or len(each.text) >= DISTINCT for each in found)
 
     def scrub(self, text: str) -> str:
         return self._replace(text, self._mask, public=self._public) if self else text
@@ -122,8 +131,15 @@ class Scrubber:
     def _matches(self, text: str, public: str) -> Iterator[tuple[int, str]]:
         for at, each in self._index.find(text):
             secret = self._index.spellings[each].secret
-            if _stands_alone(each, text, at) and not (secret.is_guess and secret.text in public):
+            if _is_meant(secret, each, text, at) and not (public and self._is_public(secret)):
                 yield at, each
+
+    def _is_public(self, secret: Hidden) -> bool:
+        if secret not in self._spared:
+            text, public = secret.text, self._public
+            places = places_of(text, public) if secret.is_guess else ()
+            self._spared[secret] = any(_is_meant(secret, text, public, at) for at in places)
+        return self._spared[secret]
 
     def _replace(
         self,
@@ -208,12 +224,22 @@ def _atom_at(text: str, start: int, at: int) -> re.Match[str] | None:
     return _JSON_ATOM.search(text, begins)
 
 
-def _stands_alone(spelling: str, text: str, at: int) -> bool:
+def _is_meant(secret: Hidden, spelling: str, text: str, at: int) -> bool:
     """A short secret inside a word is chance, and so is a number inside a longer one."""
-    if len(spelling) >= DISTINCT and not spelling.isdigit():
+    end = at + len(spelling)
+    before, after = text[max(at - 3, 0) : at], text[end : end + 1]
+    is_short_guess = secret.is_guess and len(spelling) < LONG and spelling == secret.text
+    if is_short_guess and spelling.isalpha() and "_" in (before[-1:], after):
+        return False  # one word of a name, such as an error's code
+    is_whole_number = is_short_guess and spelling.isdigit()
+    if is_whole_number and (_FRACTION.match(text, end) or _AFTER_POINT.search(before)):
+        return False
+    if is_short_guess or len(spelling) < DISTINCT:
+        joins = str.isalnum
+    elif spelling.isdigit():
+        joins = str.isdigit
+    else:
         return True
-    joins = str.isalnum if len(spelling) < DISTINCT else str.isdigit
-    before, after = text[max(at - 3, 0) : at], text[at + len(spelling) : at + len(spelling) + 1]
     return not (joins(after) or (joins(before[-1:]) and not _AFTER_ESCAPE.search(before)))
 
 

@@ -1,8 +1,7 @@
 """Which of a context's values are secrets, and the spellings in which one is recognised.
 
-Scrubbing every value would spoil each result that holds "gold" or 3. So a string or an integer, at
-any depth, is a secret if it is marked so, or its name says so, or it is too long to turn up by
-chance. `Plain` overrules the last two.
+Every string or number, at any depth, is a secret unless it is marked `Plain`. One as short as 3
+would spoil unrelated text wherever it turned up, so that takes the mark `Secret`.
 """
 
 import base64
@@ -14,13 +13,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
-from toolrail.marks import PLAIN, SECRET, mark_of
+from toolrail.marks import PLAIN, mark_of
 
 LONG = 12
-"""A value of this many characters is a secret whatever its name."""
+"""A value of this many characters does not turn up by chance."""
 DISTINCT = 8
 """A shorter spelling counts only as a whole word."""
-_SHORTEST_NAMED = 4
+_SHORTEST = 4
 
 _TELLING_END = (
     r"password|passwd|passphrase|passcode|secret|token|credentials?"
@@ -47,7 +46,7 @@ class Hidden(NamedTuple):
     """The context's own key that it is under, which the log holds anyway."""
     text: str
     is_guess: bool = False
-    """Only its length makes it a secret."""
+    """Neither a mark nor its name says that it is a secret."""
 
 
 def secrets_in(context: str) -> Iterator[Hidden]:
@@ -69,13 +68,11 @@ def _leaves(name: str, value: Any, mark: str | None) -> Iterator[tuple[str, bool
                 unseen += [(key, value[key], mark) for key in sorted(value)]
             case list():
                 unseen += [(name, each, mark) for each in value]
-            case float() if mark == SECRET:
-                yield repr(value), False, mark
+            case float():
+                unseen.append((name, repr(value), mark))
             case str() if value.strip() and mark != PLAIN:
-                if mark or (len(value) >= _SHORTEST_NAMED and _TELLING_NAME.search(name)):
-                    yield value, False, mark
-                elif len(value) >= LONG:
-                    yield value, True, mark
+                if mark or len(value) >= _SHORTEST:
+                    yield value, not (mark or _TELLING_NAME.search(name)), mark
 
 
 def _parts(text: str, mark: str | None) -> Iterator[str]:
@@ -83,12 +80,12 @@ def _parts(text: str, mark: str | None) -> Iterator[str]:
     if not _NEEDS_NO_ESCAPE.fullmatch(text):
         yield text.strip()
         for groups in _INSIDE.findall(text):
-            if len(part := "".join(groups)) >= _SHORTEST_NAMED:
+            if len(part := "".join(groups)) >= _SHORTEST:
                 yield from (part, unquote(part))
         with suppress(ValueError, RecursionError):  # a service account's file, say
             if text.startswith(("{", "[")):
                 inside = _leaves("", json.loads(text, parse_int=str), mark)
-                yield from (each for each, *_ in inside if len(each) >= _SHORTEST_NAMED)
+                yield from (each for each, *_ in inside if len(each) >= _SHORTEST)
         yield from (line for each in text.splitlines() if len(line := each.strip()) >= LONG)
 
 

@@ -23,13 +23,13 @@ def scrubber(context, **fields):
 @pytest.mark.parametrize(
     ("context", "text", "scrubbed"),
     [
-        ({"tier": "gold", "retries": 3, "customer": "c-17"}, "gold 3 c-17", "gold 3 c-17"),
-        ({"max_tokens": 4096, "sort_key": "name", "on": True}, "4096 name true", "4096 name true"),
-        (
-            {"day": "2027-01-02", "region": "us-east-1"},
-            "2027-01-02 us-east-1",
-            "2027-01-02 us-east-1",
-        ),
+        ({"a": "gold", "b": "c-17"}, "gold, id_c-17", "[secret:a], id_[secret:b]"),
+        ({"a": 3, "b": "eur", "c": True, "d": None}, "3 eur true null", "3 eur true null"),
+        ({"a": Plain("en-GB"), "b": {"$plain": 4096}}, "en-GB 4096", "en-GB 4096"),
+        ({"a": "gold", "b": "standard"}, *["golden gold_bar substandard"] * 2),
+        ({"a": 4096}, "4096. 4096.0 4096.5 0.4096", "[secret:a]. [secret:a].0 4096.5 0.4096"),
+        ({"a": 51.5}, "51.5 151.5 51.55", "[secret:a] 151.5 51.55"),
+        ({"token": "standard"}, "substandard", "sub[secret:token]"),
         ({"x": TOKEN}, f"a{TOKEN}b", "a[secret:x]b"),
         ({"x": [{"y": TOKEN}]}, TOKEN, "[secret:x]"),
         ({"db": {"userPassword": "hunter2"}}, "hunter2 hunter22", "[secret:db] hunter22"),
@@ -58,6 +58,11 @@ def test_a_long_value_that_the_model_wrote_itself_is_spared():
     spared = scrubber({"order": order, "token": TOKEN}, arguments=to_json([order, TOKEN]))
     assert spared.scrub(f"{order} {TOKEN}") == f"{order} [secret:token]"
     assert spared.stow(kept := f'["{order}",{order}]') == kept
+
+
+def test_a_short_value_is_not_spared_for_being_inside_an_argument():
+    ours = scrubber({"code": 4711, "id": "c-17"}, arguments='{"order":947110}', user="c-17")
+    assert ours.scrub("4711 947110 c-17") == "[secret:code] 947110 c-17"
 
 
 def test_a_tool_reads_marked_values_as_they_were_given():

@@ -71,7 +71,8 @@ async def test_a_planted_secret_is_found_nowhere_and_its_plain_twin_everywhere(l
     steps += [[call("isolated", how="die")], [call("checked", how="return")]]
     found = {}
     for count, (token, given) in enumerate([(SECRET, SECRET), (CONTROL, Plain(CONTROL))], 1):
-        context = {"auth": {"token": given}, "tier": "gold", "retries": 3}
+        tier = "gold" if given is SECRET else Plain("gold")
+        context = {"auth": {"token": given}, "tier": tier, "retries": 3}
         run = await client.run("agent", script(*steps), context=context)
         assert run.status == "waiting"
         await until(
@@ -80,7 +81,8 @@ async def test_a_planted_secret_is_found_nowhere_and_its_plain_twin_everywhere(l
         await until(lambda n=count: fleet.workers[0].log.count("last words") == n)
         found[token] = await places(fleet, client, receiver, run)
         returned, recalled = (each.result for each in run.calls[3:5])
-        assert json.loads(returned).items() >= {"tier": "gold", "retries": 3}.items()
+        shown = "[secret:tier]" if given is SECRET else "gold"
+        assert json.loads(returned).items() >= {"tier": shown, "retries": 3}.items()
         assert recalled == "true"
 
     assert holding(found[SECRET], SECRET) == holding(found[CONTROL], SECRET) == set()

@@ -109,6 +109,12 @@ def test_a_text_file_is_mended_and_any_other_with_a_secret_is_refused():
     assert "holds a secret" in refused.cause and list(host.contents.values()) == [mended.data]
 
 
+def test_a_short_unmarked_value_in_a_binary_file_is_chance():
+    file = File(b"%PDF /Widths [1000 500]", "application/pdf")
+    assert list(outcome_of(lambda: file, context='{"limit":1000}').files) == [file.info]
+    assert "holds a secret" in outcome_of(lambda: file, context='{"pin":1000}').cause
+
+
 async def test_memory_is_still_masked_once_a_call_has_started_again_for_a_resource():
     @resource
     async def feed():

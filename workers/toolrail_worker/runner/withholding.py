@@ -160,12 +160,11 @@ def scrubbed_result(scrubber: Scrubber, result: str, files: dict[str, File], is_
 
 def _scrubbed_file(scrubber: Scrubber, file: File) -> File:
     data, name = file.data, scrubber.scrub(file.name or "")
-    if scrubber.finds(text := data.decode(errors="surrogateescape")):
-        if not file.media_type.partition(";")[0].startswith("text/") and not re.match(
-            r"[^;]*[/+](json|xml|yaml)\b", file.media_type
-        ):
-            raise WithheldError("a file in it holds a secret, and only text can be mended")
+    text = data.decode(errors="surrogateescape")
+    if re.match(r"text/|[^;]*[/+](json|xml|yaml)\b", file.media_type):
         data = scrubbed_result(scrubber, text, {}, is_text=True).encode(errors="surrogateescape")
+    elif scrubber.finds_in_binary(text):
+        raise WithheldError("a file in it holds a secret, and only text can be mended")
     media_type = "application/octet-stream" if scrubber.finds(file.media_type) else file.media_type
     if (data, media_type, name or None) == (file.data, file.media_type, file.name):
         return file
