@@ -25,11 +25,15 @@ async def test_a_dump_brings_back_every_session_and_repeats_no_write(own_fleet, 
     thinking = await client.start("agent", script({"calls": [write("since")], "until": "go"}))
     queued = await client.start("unserved", script([write("queued", "queued_write")]))
 
+    task = script({"calls": [write("below")], "until": "go"})
+    boss = await client.start("boss", script([call("hand", task=task)]))
+
     async def is_sent():
         return any(each.HasField("attempt_sent") for each in await client.events(queued.session_id))
 
     await until(is_sent)
-    sessions = [each.session_id for each in (done, waiting, asking, thinking, queued)]
+    ((child,),) = await until(lambda: old.sql("SELECT id FROM sessions WHERE parent IS NOT NULL"))
+    sessions = [each.session_id for each in (done, waiting, asking, thinking, queued, boss)]
     logs = [await client.events(each) for each in sessions]
     backup = await back_up(old.postgres.url)
     old.model.gates["go"].set()
@@ -41,12 +45,15 @@ async def test_a_dump_brings_back_every_session_and_repeats_no_write(own_fleet, 
     async with open_fleet(tmp_path / "new") as new:
         await empty(new)
         await restore(new.postgres.url, backup)
+        for table in ("events", "start_requests"):  # as if the dump had just missed the child
+            await new.sql(f"DELETE FROM {table} WHERE session_id = $1", child)
+        await new.sql("DELETE FROM sessions WHERE id = $1", child)
         assert await new.redis_command("DBSIZE") == 0
         new.model.gates["go"].set()
         await new.start()
         client = new.client()
-        assert "has been restored. The 4 run(s)" in new.coordinators[0].log
-        assert {each.id async for each in client.list_sessions()} == set(sessions)
+        assert "has been restored. The 5 run(s)" in new.coordinators[0].log
+        assert {each.id async for each in client.list_sessions()} - {str(child)} == set(sessions)
         for session_id, log in zip(sessions, logs, strict=True):
             assert (await client.events(session_id))[: len(log)] == log
         assert await client.get_memory(done.session_id) == {"kept": 1}
@@ -63,10 +70,11 @@ async def test_a_dump_brings_back_every_session_and_repeats_no_write(own_fleet, 
         assert (await client.wait(asking.session_id)).status == "completed"
 
         # A write that may have been made since the dump is not made again unasked.
-        (again,) = (await client.wait(thinking.session_id)).pending
-        assert "restored from a backup" in again.message
-        await client.deny(again, by="ann", reason="It was made")
-        assert (await client.wait(thinking.session_id)).status == "completed"
+        for each in (thinking, boss):
+            (again,) = (await client.wait(each.session_id)).pending
+            assert "restored from a backup" in again.message
+            await client.deny(again, by="ann", reason="It was made")
+            assert (await client.wait(each.session_id)).status == "completed"
         assert (await client.wait(queued.session_id)).calls[0].error == "outcome_unknown"
         assert [each["label"] for each in new.journal(what="start")] == ["approved", "next"]
         for session_id in sessions:

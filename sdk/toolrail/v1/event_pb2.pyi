@@ -568,6 +568,7 @@ class Parent(google.protobuf.message.Message):
     ALLOWANCE_FIELD_NUMBER: builtins.int
     UNKNOWN_WRITES_FIELD_NUMBER: builtins.int
     FILES_FIELD_NUMBER: builtins.int
+    RESTORED_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The parent session's id."""
     call: builtins.int
@@ -584,6 +585,10 @@ class Parent(google.protobuf.message.Message):
     def files(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[toolrail.v1.file_pb2.FileInfo]:
         """The parent's files that the task names."""
 
+    @property
+    def restored(self) -> global___Restored:
+        """Set if the child may have run before, in a log that a restore has lost."""
+
     def __init__(
         self,
         *,
@@ -592,9 +597,10 @@ class Parent(google.protobuf.message.Message):
         allowance: global___Allowance | None = ...,
         unknown_writes: collections.abc.Iterable[builtins.bytes] | None = ...,
         files: collections.abc.Iterable[toolrail.v1.file_pb2.FileInfo] | None = ...,
+        restored: global___Restored | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["allowance", b"allowance"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "call", b"call", "files", b"files", "session_id", b"session_id", "unknown_writes", b"unknown_writes"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["allowance", b"allowance", "restored", b"restored"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "call", b"call", "files", b"files", "restored", b"restored", "session_id", b"session_id", "unknown_writes", b"unknown_writes"]) -> None: ...
 
 global___Parent = Parent
 

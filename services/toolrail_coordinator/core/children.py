@@ -44,6 +44,7 @@ def first_event(session: Session, call: Call) -> pb.RunStarted:
             allowance=call.child.allowance,
             unknown_writes=_unknown_writes(session),
             files=files.named_in(session, task),
+            restored=call.restored,
         ),
     )
 

@@ -2,7 +2,7 @@
 
 So no write of its runs unasked. One that needed nothing more to start is `outcome_unknown`, and any
 other waits for a person. Approving a call that was already waiting says that the run never got
-past it, and ends the caution.
+past it, and ends the caution. A sub-agent that was about to start begins with the same caution.
 """
 
 from toolrail.v1 import event_pb2 as pb
@@ -41,4 +41,4 @@ def _may_have_run(call: Call) -> bool:
         return False
     if call.open_attempt and call.open_attempt.grant:
         return False
-    return bool(call.attempts or (call.approval and call.approval.approved))
+    return call.has_leave

@@ -57,6 +57,8 @@ class Call:
     child: pb.AttemptSent | None = None
     report: pb.ChildReported | None = None
     """The latest from its child session."""
+    restored: pb.Restored | None = None
+    """For its child, if that needed nothing more to start when the backup was made."""
     checkpoint: str = ""
     given_up: pb.CallGivenUp | None = None
     """From then until its result, only its hook runs."""
@@ -109,6 +111,11 @@ class Call:
     def is_pending(self) -> bool:
         """Whether it waits for a person."""
         return bool(self.approval_request and not (self.approval or self.result or self.cancelled))
+
+    @property
+    def has_leave(self) -> bool:
+        """Whether it has been sent or approved."""
+        return bool(self.attempts or (self.approval and self.approval.approved))
 
     @property
     def is_sub_agent(self) -> bool:

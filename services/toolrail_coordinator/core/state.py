@@ -128,6 +128,8 @@ class Session:
         self.runs.append(Run(started, event.time, len(self.calls), self.pinned))
         self.unknown_elsewhere.update(started.parent.unknown_writes)
         self.files.update({each.id: each for each in started.parent.files})
+        if started.parent.HasField("restored"):
+            self.run.restored = started.parent.restored
         self._take_input(started)
 
     def _on_agent_pinned(self, pinned: pb.AgentPinned, _: pb.Event) -> None:
@@ -337,6 +339,9 @@ class Session:
 
     def _on_restored(self, restored: pb.Restored, event: pb.Event) -> None:
         run, waiting = self.run, []
+        for call in run.step:
+            if call.is_sub_agent and call.has_leave:
+                call.restored = pb.Restored(warning=restored.warning)
         for call in run.pending:
             asked = pb.ApprovalRequested()
             asked.MergeFrom(call.approval_request or asked)

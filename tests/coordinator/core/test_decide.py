@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.coordinator.core.sessions import written
+from tests.coordinator.core.sessions import Log, pinned, started, write, written
 from tests.coordinator.core.world import attempt, record, world_with
 from toolrail.v1 import event_pb2 as pb
-from toolrail_coordinator.core import restores, results
+from toolrail.v1.catalog_pb2 import Agent
+from toolrail_coordinator.core import built_ins, children, people, restores, results
 from toolrail_coordinator.core.asking import MODEL_TRIES, AskModel
 from toolrail_coordinator.core.decide import Record
 from toolrail_coordinator.core.replay import replay
@@ -31,6 +32,29 @@ def test_after_a_restore_an_approval_does_not_vouch_for_a_write_that_it_never_he
         world.command(pb.Event(approval_decided=pb.ApprovalDecided(call=call, approved=approved)))
     (pending,) = record(world).pending
     assert pending.number == 3 and "restored" in pending.approval_request.reason
+
+
+@pytest.mark.parametrize(
+    ("order", "waits"),
+    [
+        ("sent restored", True),
+        ("approved restored sent", True),
+        ("restored approved sent", False),  # the person was warned
+    ],
+)
+def test_a_sub_agent_that_may_have_started_since_a_backup_asks_before_it_writes(order, waits):
+    parent, child = started(built_ins.sub_agent(Agent(name="hand")), max_depth=2), Log()
+    (call,) = parent.reply(written("hand", '{"task":"Pay."}'))
+    events = {
+        "sent": pb.Event(attempt_sent=pb.AttemptSent(call=1, child="child")),
+        "approved": pb.Event(approval_decided=pb.ApprovalDecided(call=1, approved=True)),
+    }
+    for each in order.split():
+        parent.append(events.get(each) or restores.notice(parent.session.run))
+    child.append(pb.Event(run_started=children.first_event(parent.session, call)))
+    child.append(pb.Event(agent_pinned=pinned([write("pay")])))
+    asked = people.request(child.session, child.reply(written("pay"))[0], 0)
+    assert bool(asked and "restored" in asked.approval_requested.reason) == waits
 
 
 @pytest.mark.parametrize("tool", ["read", "idempotent_write"])
