@@ -8,7 +8,7 @@ from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.core import children
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.observing.spans import attempt_traceparent
-from toolrail_coordinator.store.ids import new_id
+from toolrail_coordinator.store.ids import new_session_id
 from toolrail_coordinator.store.log import Log, stamp
 from toolrail_coordinator.surroundings import Attempter, Sessions
 
@@ -28,7 +28,8 @@ class Family:
         """Start it, or cancel it. Its result comes through the inbox, and ends this task."""
         log = self._log
         if not call.child:
-            sent = pb.AttemptSent(call=call.number, token=os.urandom(8), child=new_id())
+            child = new_session_id(log.lease.tenant)
+            sent = pb.AttemptSent(call=call.number, token=os.urandom(8), child=child)
             sent.allowance.CopyFrom(children.allowance(log.session))
             log.append(pb.Event(attempt_sent=sent))
         assert call.child

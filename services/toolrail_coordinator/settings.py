@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from toolrail.errors import SetupError
 from toolrail.roles import Role
 from toolrail.v1.key_pb2 import Key
+from toolrail_coordinator.core.id_spaces import DEFAULT_TENANT
 
-DEFAULT_TENANT = "default"
 DEFAULT_MODEL = "default"
 NO_MODEL = "none"
 """The URL with which a coordinator serves only tools."""

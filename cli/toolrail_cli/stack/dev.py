@@ -17,7 +17,7 @@ from toolrail_cli.stack.workers import Keeper
 from toolrail_cli.startup import run_service
 from toolrail_cli.terminal import out
 from toolrail_coordinator.coordinator import serve_until_stopped
-from toolrail_coordinator.settings import DEFAULT_TENANT
+from toolrail_coordinator.core.id_spaces import DEFAULT_TENANT
 from toolrail_coordinator.store.catalogs import Catalogs
 from toolrail_gateway.settings import check_trace_url
 

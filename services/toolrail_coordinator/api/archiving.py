@@ -24,13 +24,13 @@ from toolrail_coordinator.core.archives.documents import (
 )
 from toolrail_coordinator.core.archives.to_transcript import transcript
 from toolrail_coordinator.core.archives.vetting import vet
+from toolrail_coordinator.core.id_spaces import is_free_for
 from toolrail_coordinator.core.replay import request_of_step
 from toolrail_coordinator.core.state import fold
-from toolrail_coordinator.settings import DEFAULT_TENANT
 from toolrail_coordinator.store import copies
 from toolrail_coordinator.store.copies import Batch, Copy
 from toolrail_coordinator.store.database import Database, Row
-from toolrail_coordinator.store.ids import new_id
+from toolrail_coordinator.store.ids import new_id, new_session_id
 from toolrail_coordinator.store.log import stamp
 
 
@@ -85,7 +85,7 @@ class ArchivingService(FilingService):
         if earlier and earlier.digest != digest:
             raise reused_request_id()
         try:
-            first_id = earlier.session_id if earlier else new_id()
+            first_id = earlier.session_id if earlier else new_session_id(tenant)
             found, contents, has_ids = await asyncio.to_thread(
                 _read, data, first.agent or "imported", first_id
             )
@@ -103,11 +103,11 @@ class ArchivingService(FilingService):
         return api.ImportSessionsResponse(session_ids=[each.session.id for each in found])
 
     async def _renamed(self, tenant: str, found: list[Copy]) -> list[Copy]:
-        """The default tenant keeps every id that is free. Another keeps only those that it has."""
+        """A tenant keeps the ids that it has, and those that no other can have."""
         events = [event for each in found for event in each.events]
         old = {each.session.id for each in found} | await asyncio.to_thread(renaming.ids_in, events)
-        is_ours = await self._reader.is_ours(tenant, old)
-        kept = {each for each in old if is_ours.get(each, tenant == DEFAULT_TENANT)}
+        kept = {each for each in old if is_free_for(tenant, each)}
+        kept |= await self._reader.existing(tenant, old - kept)
         if kept == old:
             return found
         ids = {each: each if each in kept else renaming.id_within(tenant, each) for each in old}

@@ -33,7 +33,7 @@ from toolrail_coordinator.core.decoding.values import write
 from toolrail_coordinator.core.pinning import description
 from toolrail_coordinator.core.scopes import MAX_BATCH_CALLS, Offer
 from toolrail_coordinator.store.database import Row
-from toolrail_coordinator.store.ids import new_id
+from toolrail_coordinator.store.ids import new_id, new_session_id
 from toolrail_coordinator.store.leases import Start
 from toolrail_coordinator.store.log import stamp
 from toolrail_coordinator.store.quotas import QuotaError
@@ -102,7 +102,7 @@ class BatchingService(TryingService):
             traceparent=request_traceparent.get(),
             batch=batches.Batch(scope=request.scope, calls=calls.sent),
         )
-        session_id = fresh = new_id()
+        session_id = fresh = new_session_id(tenant)
         if request.session_id:
             session_id = checked_session_id(request.session_id)
         elif request.conversation:

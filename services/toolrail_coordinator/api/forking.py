@@ -20,7 +20,7 @@ from toolrail_coordinator.core import forks
 from toolrail_coordinator.core.state import fold
 from toolrail_coordinator.store.copies import Batch, Copy
 from toolrail_coordinator.store.database import Row
-from toolrail_coordinator.store.ids import new_id
+from toolrail_coordinator.store.ids import new_id, new_session_id
 from toolrail_coordinator.store.log import stamp
 
 
@@ -39,7 +39,7 @@ class ForkingService(StartingService):
         if not await self._reader.earlier_start(tenant, request_id):
             events = (await self._log(tenant, row)).events
             try:
-                copy = await asyncio.to_thread(_copy, row, events, request)
+                copy = await asyncio.to_thread(_copy, tenant, row, events, request)
             except forks.ForkError as error:
                 raise invalid(str(error)) from error
             sealed = self._parts.sealer.seal(copy.session.id, request.context)
@@ -52,7 +52,7 @@ class ForkingService(StartingService):
         return api.ForkSessionResponse(session_id=earlier.session_id)
 
 
-def _copy(row: Row, events: list[pb.Event], request: api.ForkSessionRequest) -> Copy:
+def _copy(tenant: str, row: Row, events: list[pb.Event], request: api.ForkSessionRequest) -> Copy:
     names = context_names(request.context)
     started = pb.RunStarted(
         run_id=new_id(), agent=row.agent, input=request.input, context_names=names
@@ -60,7 +60,7 @@ def _copy(row: Row, events: list[pb.Event], request: api.ForkSessionRequest) -> 
     kept, added = forks.fork(row.id, events, request, started)
     for number, event in enumerate(added, len(kept) + 1):
         stamp(event).number = number
-    return Copy(fold(new_id(), kept + added), kept + added)
+    return Copy(fold(new_session_id(tenant), kept + added), kept + added)
 
 
 def _digest(request: api.ForkSessionRequest) -> bytes:

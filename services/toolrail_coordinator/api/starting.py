@@ -30,7 +30,7 @@ from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.toolbox import Toolbox, matches
 from toolrail_coordinator.owner import Owner
 from toolrail_coordinator.parts import Parts
-from toolrail_coordinator.store.ids import new_id
+from toolrail_coordinator.store.ids import new_id, new_session_id
 from toolrail_coordinator.store.leases import Leases, Start
 from toolrail_coordinator.store.log import stamp
 from toolrail_coordinator.store.quotas import QuotaError
@@ -80,7 +80,8 @@ class StartingService(WatchingService):
             raise invalid("The input is empty. Send the user's message.")
         if len(request.instructions.encode()) > MAX_INSTRUCTIONS_BYTES:
             raise invalid("`instructions` is larger than 64 KiB. Let a tool fetch the rest.")
-        session_id = checked_session_id(request.session_id) if request.session_id else new_id()
+        given = request.session_id
+        session_id = checked_session_id(given) if given else new_session_id(tenant)
         started = run_started(request, new_id(), context_names(request.context))
         started.traceparent = request_traceparent.get()
         return Start(

@@ -24,7 +24,7 @@ from toolrail_coordinator.core.state import Session, fold
 from toolrail_coordinator.core.turns import Key, Taken
 from toolrail_coordinator.core.views import run_view
 from toolrail_coordinator.store.copies import Batch, Copy
-from toolrail_coordinator.store.ids import new_id
+from toolrail_coordinator.store.ids import new_id, new_session_id
 from toolrail_coordinator.store.leases import Start
 from toolrail_coordinator.store.log import stamp
 
@@ -166,7 +166,9 @@ class TurningService(RunningService):
         forked = await self._leave_behind(asked, [last, *others])
         forked.session_id = session.id
         forked.context_names.extend(names)
-        copy = _Copying(turns.before_answer(last, await self._events_of(asked, session)))
+        copy = _Copying(
+            asked.tenant, turns.before_answer(last, await self._events_of(asked, session))
+        )
         copy.add_fork(forked)
         return await self._start_copy(asked, copy)
 
@@ -183,7 +185,7 @@ class TurningService(RunningService):
         if source:
             forked.session_id = source.session.id
             kept = turns.through(await self._events_of(asked, source.session), source.place)
-        copy = await asyncio.to_thread(_Copying, kept)
+        copy = await asyncio.to_thread(_Copying, asked.tenant, kept)
         await asyncio.to_thread(copy.add_history, history, start.event.run_started, forked)
         return await self._start_copy(asked, copy)
 
@@ -250,8 +252,8 @@ class TurningService(RunningService):
 class _Copying:
     """The log of a new session."""
 
-    def __init__(self, kept: list[pb.Event]) -> None:
-        self.events, self.session = kept, fold(new_id(), kept)
+    def __init__(self, tenant: str, kept: list[pb.Event]) -> None:
+        self.events, self.session = kept, fold(new_session_id(tenant), kept)
 
     def add_history(
         self, history: Sequence[Turn], started: pb.RunStarted, forked: pb.Forked

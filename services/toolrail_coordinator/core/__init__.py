@@ -15,5 +15,5 @@
 | outlive a deploy or loss  | `versions`, `restores`                                     |
 | answer clients            | `commands`, `views`, `replay`                              |
 | try another agent         | `trials`                                                   |
-| copy a session            | `archives`, `forks`                                        |
+| copy a session            | `archives`, `forks`, `id_spaces`                           |
 """

@@ -29,7 +29,7 @@ _SESSIONS = text(f"""
     WHERE tenant = :tenant AND sessions.id < :before
         AND :agent IN ('', agent) AND :status IN ('', status) AND :user IN ('', end_user)
     ORDER BY sessions.id DESC LIMIT :limit""")
-_IS_OURS = text("SELECT CAST(id AS text), tenant = :tenant FROM sessions WHERE id = ANY(:ids)")
+_EXISTING = text("SELECT CAST(id AS text) FROM sessions WHERE tenant = :tenant AND id = ANY(:ids)")
 _EVENTS = text("""
     SELECT number, body FROM (
         SELECT number, body, sum(length(body)) OVER (ORDER BY number) - length(body) AS preceding
@@ -107,10 +107,9 @@ class Reader:
             _SESSIONS, tenant=tenant, before=before, limit=limit, **filters
         )
 
-    async def is_ours(self, tenant: str, ids: Iterable[str]) -> dict[str, bool]:
-        """For each of the ids that any session has, whether that is the tenant's."""
-        rows = await self._database.execute(_IS_OURS, tenant=tenant, ids=list(ids))
-        return {row[0]: row[1] for row in rows}
+    async def existing(self, tenant: str, ids: Iterable[str]) -> set[str]:
+        rows = await self._database.execute(_EXISTING, tenant=tenant, ids=list(ids))
+        return {row[0] for row in rows}
 
     async def earlier_start(self, tenant: str, request_id: str) -> Row | None:
         rows = await self._database.execute(_EARLIER_START, tenant=tenant, request_id=request_id)

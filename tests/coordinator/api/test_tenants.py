@@ -1,4 +1,5 @@
 import hashlib
+import uuid
 
 import pytest
 
@@ -39,8 +40,17 @@ async def test_tenants_see_only_their_own_and_cannot_crowd_each_other_out(own_fl
     (figures,) = (each for each in (await b[0].get_stats()).agents)
     assert figures.runs == 3
 
+    await check_no_id_is_one_that_the_default_tenant_could_import(b[0])
     await check_breakers_and_rates_are_apart(fleet, b[0])
     await check_a_report_cannot_release_anothers_lock(fleet, a[0], run)
+
+
+async def check_no_id_is_one_that_the_default_tenant_could_import(b):
+    parent = await run_step(b, call("hand", task="Hello."), agent="boss")
+    await b.wait((await b.fork(parent.session_id, at=1)).session_id)
+    await b.execute([{"type": "tool_use", "id": "1", "name": "recall", "input": {}}], tools=["*"])
+    await b.import_sessions(b'[{"role": "user", "content": "Hello."}]')
+    assert {uuid.UUID(each.id).version async for each in b.list_sessions()} == {8}
 
 
 async def check_breakers_and_rates_are_apart(fleet, b):
@@ -94,6 +104,12 @@ async def test_an_import_does_not_tell_whether_another_tenant_has_the_session(fl
         assert (await importer.get_run(parent)).calls[0].child_session_id == new_child
         assert (await importer.get_session(new_child)).parent_id == parent
         assert not any([(await importer.replay(each)).divergence for each in ids])
-        assert await importer.import_sessions(own := await importer.export_session(parent)) == ids
+        own = await importer.export_session(parent)
+        assert await importer.import_sessions(own) == ids
     assert await client.export_session(run.session_id) == taken
-    assert not set(await client.import_sessions(own)) & set(ids)
+
+    # Nor does the default tenant, which keeps a file's ids where it can, learn of the others'.
+    for old in (ids, [each[:-12] + "2" * 12 for each in ids]):
+        data = own.replace(parent.encode(), old[0].encode())
+        data = data.replace(new_child.encode(), old[1].encode())
+        assert not set(await client.import_sessions(data)) & set(old)

@@ -1,8 +1,4 @@
-"""Giving imported sessions ids of their tenant's own.
-
-Ids are unique across tenants. If an import kept a file's ids whenever they were free, it would tell
-one tenant which sessions the others have, and let it take an id before they could.
-"""
+"""Giving imported sessions ids of their tenant's own, in place of any that another may have."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +7,7 @@ from google.protobuf.message import Message
 
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.core.archives.native import is_id
+from toolrail_coordinator.core.id_spaces import in_space_of
 
 _FIELDS = ("session_id", "child")
 
@@ -18,7 +15,7 @@ _FIELDS = ("session_id", "child")
 def id_within(tenant: str, session_id: str) -> str:
     """The same for each import. It keeps the id's time, and so its place in lists."""
     digits = hashlib.sha256(f"{tenant} {session_id}".encode()).hexdigest()
-    return f"{session_id[:15]}{digits[:3]}-8{digits[3:6]}-{digits[6:18]}"
+    return in_space_of(tenant, f"{session_id[:15]}{digits[:3]}-8{digits[3:6]}-{digits[6:18]}")
 
 
 def ids_in(events: Iterable[Event]) -> set[str]:
