@@ -1,5 +1,6 @@
 import asyncio
 import json
+import uuid
 
 import pytest
 
@@ -32,6 +33,14 @@ async def test_a_sessions_user_is_fixed_at_its_start(client):
     nobodys = await client.run("agent", script(text="Hello."))
     error = await refusal(client.for_user("first").get_run(nobodys.session_id))
     assert error.status == "NOT_FOUND"
+
+
+async def test_a_request_id_never_gives_another_users_run(client):
+    asked = {"agent": "agent", "input": "Hello.", "request_id": uuid.uuid4().hex}
+    ann, bob, again = [await client.for_user(each).run(**asked) for each in ("ann", "bob", "ann")]
+    assert ann.id == again.id != bob.id
+    await client.run(**asked, user="ann")
+    assert (await refusal(client.run(**asked, user="bob"))).status == "ALREADY_EXISTS"
 
 
 async def test_a_client_for_a_user_cannot_be_widened(client):

@@ -1,5 +1,6 @@
 """Who is asking, and whether they may: a request's key, its roles, and the user that it is for."""
 
+import hashlib
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -7,6 +8,7 @@ from urllib.parse import unquote
 
 from grpc import StatusCode
 
+from toolrail.payloads import to_json
 from toolrail.roles import (
     USER_METADATA,
     Role,
@@ -76,6 +78,9 @@ def narrow(request: Any, method: str, user: str) -> str:
     elif not (hasattr(request, "session_id") or is_the_same_for_every_user(method)):
         message = f"{method} reaches beyond one user's sessions. Make the request for no user."
         raise RefusalError(StatusCode.PERMISSION_DENIED, message)
+    if given := getattr(request, "request_id", ""):  # so that users' ids cannot collide
+        check_labels(request_id=given)
+        request.request_id = f"user {hashlib.sha256(to_json([user, given]).encode()).hexdigest()}"
     return getattr(request, "session_id", "")
 
 
