@@ -91,6 +91,12 @@ async def test_tokens_run_out_between_steps_and_come_back_with_the_period(fleet,
     assert (await two.get_quota()).tokens == 0
     assert (await two.run("agent", "Go on.", session_id=run.session_id)).status == "completed"
 
+    tenant = (before := await two.get_quota()).tenant
+    changed = await client.set_quota(tenant=tenant, tokens=999, clear=True)
+    assert changed.tokens == before.tokens > 0
+    assert (await client.set_quota(tenant=tenant, clear=True)).tokens == 0
+    assert (await client.set_quota(tenant=tenant, tokens=999)).tokens == 0
+
 
 async def test_a_tenant_cannot_lift_what_the_operator_set(fleet, client):
     own = fleet.client(api_key=await fleet.key("admin", tenant="thrifty"))

@@ -38,12 +38,14 @@ _SET = text("""
     SET max_runs = coalesce(:runs, CASE WHEN NOT :clear THEN old.max_runs END),
         max_tokens = coalesce(:tokens, CASE WHEN NOT :clear THEN old.max_tokens END),
         period = coalesce(:period, old.period), by_operator = :is_operator,
-        tokens = CASE WHEN :period = 'day' AND old.period = 'month' THEN 0 ELSE old.tokens END
+        tokens = CASE
+            WHEN old.max_tokens IS NULL OR :clear AND :tokens IS NULL THEN 0
+            WHEN :period = 'day' AND old.period = 'month' THEN 0 ELSE old.tokens END
     WHERE :is_operator OR NOT old.by_operator OR coalesce(old.max_runs, old.max_tokens) IS NULL
     RETURNING 1""")
 _SPEND = text(f"""
     UPDATE quotas SET tokens = least({_TOKENS} + :spent, {MOST_TOKENS}), counted_at = now()
-    WHERE tenant = :tenant""")
+    WHERE tenant = :tenant AND max_tokens IS NOT NULL""")
 _TAKE = text(f"SELECT take_place(:tenant, :id, :session_id, :most, {_PLACE_SECONDS})")
 _KEEP = text(f"""
     UPDATE places SET held_until = now() + interval '{_PLACE_SECONDS} seconds'
