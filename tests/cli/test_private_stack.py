@@ -83,7 +83,9 @@ async def test_stacks_run_side_by_side_leave_nothing_running_and_keep_their_data
     await until(lambda: (tmp_path / "journal").read_text().count("spawned") == 4)
 
     (worker, *_) = (e for e in psutil.Process(killed.pid).children() if "worker" in e.cmdline())
-    async with AsyncClient(killed.address, api_key=worker.environ()["TOOLRAIL_API_KEY"]) as client:
+    worker_key = (tmp_path / "a/secrets/worker-key").read_text()
+    assert worker.environ()["TOOLRAIL_API_KEY"] == "*" * len(worker_key) != "*" * len(KEY)
+    async with AsyncClient(killed.address, api_key=worker_key) as client:
         assert (await client.get_own_key()).roles == ["worker"]
 
     _, out, _ = await toolrail("sessions", "list", "--json", "--data-dir", tmp_path / "a")

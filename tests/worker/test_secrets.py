@@ -116,10 +116,11 @@ async def test_a_secret_field_is_found_nowhere(leaky):
     assert [name for name, data in found.items() if GRANTED.encode() in data] == []
 
 
-async def test_no_credential_of_ours_is_in_a_tools_environment(leaky):
+async def test_no_credential_of_ours_is_in_a_tools_environment_or_its_workers(leaky):
     fleet, client, _ = leaky
     (made,) = (await run_step(client, call("environments"))).calls
-    for environment in json.loads(made.result):
+    workers = Path(f"/proc/{fleet.workers[0].pid}/environ").read_text()
+    for environment in [*json.loads(made.result), workers]:
         assert "JOURNAL" in environment
         for credential in (KEY, HEADER, LOGIN, fleet.postgres.url, fleet.redis.url):
             assert credential not in environment

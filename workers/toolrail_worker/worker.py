@@ -21,7 +21,7 @@ from toolrail_worker.intake import Intake
 from toolrail_worker.pools import Pools
 from toolrail_worker.processes import Nursery, open_nursery
 from toolrail_worker.publisher import Publisher, id_prefix
-from toolrail_worker.runner import kernel
+from toolrail_worker.runner import credentials, kernel
 from toolrail_worker.supervisor import Supervisor
 from toolrail_worker.transfers import Transfers
 
@@ -44,6 +44,7 @@ async def work(settings: Settings) -> None:
     me = id_prefix(os.getpid()) + secrets.token_hex(3)
     if sys.platform != "linux":
         raise SetupError("A worker needs Linux to kill what a tool leaves behind. Use a container.")
+    credentials.hide_from_proc()
     async with AsyncExitStack() as stack:
         stack.enter_context(exporting("worker", ["traces"]))
         kernel.adopt_orphans()  # what the nursery would have killed, should it be killed itself
