@@ -107,7 +107,7 @@ def test_only_what_looks_like_a_secret_is_masked(monkeypatch):
     for name, value in {"AUTH_ON": "true", "REGION": "eu-west-1", "API_KEY": "12345678"}.items():
         secrets.expand(value, name)
     assert secrets.scrub_result(["pa55word%21 true eu-west-1", 12345678]) == [
-        *("[redacted] true eu-west-1", "[redacted]")
+        *("[secret:credential] true eu-west-1", "[secret:credential]")
     ]
 
 

@@ -82,4 +82,4 @@ async def test_what_a_server_started_does_not_outlive_it(tmp_path):
 @pytest.mark.parametrize("secret", ["not-for-the-log", "/starts/like+a/path"])
 def test_an_argument_is_a_secret_if_its_flag_says_so(caplog, secret):
     load(MCP(command=["sh", "-c", 'echo "Bad $2" >&2', "server", "--api-key", secret]))
-    assert "Its last words were: Bad [redacted]" in caplog.text
+    assert "Its last words were: Bad [secret:credential]" in caplog.text

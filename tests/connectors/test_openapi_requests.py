@@ -232,7 +232,7 @@ async def test_a_credential_reaches_the_api_and_nothing_else(api, secured, schem
     made = [await call_once(secured(scheme), "op") for _ in range(3)]
     assert (api.received[0].headers[place] if place else api.received[0].target) == value
     assert [each.error for each, _ in made] == [None, "http_401", "invalid_output"]
-    assert "[redacted]" in made[0][0].result
+    assert "[secret:credential]" in made[0][0].result
     logged = "".join(str(session.events) + str(session.requests) for _, session in made)
     assert "s3cret" not in logged and value[-8:] not in logged
 

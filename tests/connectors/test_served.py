@@ -114,8 +114,8 @@ async def test_a_server_gets_only_what_it_was_given_and_its_secrets_do_not_come_
     environment = (await about(client, "new"))["env"]
     usual = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LC_CTYPE"}  # Python sets the last
     assert environment.keys() - usual == {"JOURNAL", "GIVEN", "SERVER_TOKEN"}
-    assert (environment["GIVEN"], environment["SERVER_TOKEN"]) == ("yes", "[redacted]")
-    assert (await about(client, "new_http"))["authorization"] == "[redacted]"
+    assert (environment["GIVEN"], environment["SERVER_TOKEN"]) == ("yes", "[secret:credential]")
+    assert (await about(client, "new_http"))["authorization"] == "[secret:credential]"
 
 
 @pytest.mark.parametrize("kind", KINDS)

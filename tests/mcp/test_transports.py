@@ -42,7 +42,7 @@ async def test_a_refusal_to_let_us_in_is_named_without_the_urls_key(tmp_path, ca
 def test_a_server_that_exits_is_quoted_without_its_secret(caplog):
     script = 'echo "Bad token $TOKEN" >&2; exit 1'
     assert not load(MCP(command=["sh", "-c", script], env={"TOKEN": "not-for-the-log"})).tools
-    assert "Its last words were: Bad token [redacted]" in caplog.text
+    assert "Its last words were: Bad token [secret:credential]" in caplog.text
 
 
 async def test_a_write_is_sent_again_if_the_server_had_forgotten_the_session(tmp_path):

@@ -7,9 +7,8 @@ from typing import Any
 
 from toolrail.errors import SetupError, ToolError
 from toolrail.files import File
-from toolrail.secrecy import spellings
-
-MASK = "[redacted]"
+from toolrail.scrubbing import Index, Scrubber
+from toolrail.secrecy import Hidden
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]+?)(?::-([^{}]*))?\}")
 _TELLING_NAME = re.compile(r"key|token|secret|pass|auth|credential|cookie|(\b|_)pat\b", re.I)
@@ -24,7 +23,8 @@ _SHORTEST, _SHORTEST_GUESSED = 4, 8
 
 class Secrets:
     def __init__(self) -> None:
-        self._forms: list[str] = []
+        self._known: list[Hidden] = []
+        self._index = Index()
 
     def expand(self, template: str, name: str = "") -> str:
         """The setting with its variables filled in. What looks like a secret becomes one."""
@@ -41,20 +41,21 @@ class Secrets:
         return setting
 
     def add(self, secret: str, shortest: int = _SHORTEST) -> None:
-        if len(secret := secret.strip()) >= shortest and secret not in self._forms:
-            self._forms = sorted({*self._forms, *spellings(secret)}, key=len, reverse=True)
+        hidden = Hidden("credential", secret.strip())
+        if len(hidden.text) >= shortest and hidden not in self._known:
+            self._known.append(hidden)
+            (index := Index()).add(self._known)  # a new one, since a thread may be logging
+            self._index = index
 
     def are_in(self, text: str) -> bool:
-        return any(form in text for form in self._forms)
+        return bool(self._index.find(text))
 
     def scrub(self, text: str) -> str:
-        for form in self._forms:
-            text = text.replace(form, MASK)
-        return text
+        return Scrubber(self._index).scrub(text)
 
     def scrub_result(self, result: Any) -> Any:
         """A file cannot be mended, so one that holds a secret is refused."""
-        if self._forms and self.are_in(json.dumps(result, ensure_ascii=False, default=self._vet)):
+        if self._known and self.are_in(json.dumps(result, ensure_ascii=False, default=self._vet)):
             return self._scrub_all(result)
         return result
 
@@ -67,7 +68,7 @@ class Secrets:
 
     def _vet(self, file: File) -> None:
         labels = f"{file.name} {file.media_type}"
-        if self.are_in(labels) or any(e.encode(errors="replace") in file.data for e in self._forms):
+        if self.are_in(labels) or self.are_in(file.data.decode(errors="surrogateescape")):
             message = "The call ran, but its file holds a credential, so it is withheld."
             raise ToolError("invalid_output", message)
 
@@ -79,6 +80,6 @@ class Secrets:
                 return [self._scrub_all(each) for each in value]
             case str():
                 return self.scrub(value)
-            case int() if self.are_in(str(value)):
-                return MASK
+            case int() if (scrubbed := self.scrub(str(value))) != str(value):
+                return scrubbed
         return value
