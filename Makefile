@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+HOT_PATHS := --workloads step throughput step:write throughput:write
 
 .PHONY: demo test test-slow test-limits test-browser screenshot test-mcp test-conformance test-frameworks test-sglang test-deployment lint protos stubs chaos soak record-release bench bench-bfcl bench-models constraints
 
@@ -64,6 +65,8 @@ record-release: $(INSTALLED)
 
 bench: $(INSTALLED)
 	benchmarks/run.sh $(ARGS)
+	benchmarks/run.sh $(HOT_PATHS) --systems toolrail toolrail:traced
+	benchmarks/run.sh $(HOT_PATHS) --systems toolrail langgraph langgraph:delta --delay-ms 1
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.adapters
 	$(BIN)/python -m benchmarks.history

@@ -3,10 +3,12 @@
 import argparse
 import json
 import sys
+from itertools import chain
 from pathlib import Path
+from statistics import median
 
 from benchmarks import chart, table
-from benchmarks.standings import Trials, standings
+from benchmarks.standings import ADDED_DELAYS, Trials, standings
 
 
 def new_file(text: str) -> Path:
@@ -24,7 +26,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def show(trials: Trials, chart_file: Path | None) -> None:
     rows = standings(trials)
-    print(table.render(rows))
+    added = [trial[ADDED_DELAYS] for trial in chain(*trials.values()) if ADDED_DELAYS in trial]
+    print(table.render(rows, goals=not added))  # the goals are for a machine as it is
+    if added:
+        hop, commit = (median(each[name] for each in added) for name in ("hop_ms", "commit_ms"))
+        print(f"\nAs measured at rest, {hop:.2f} ms was added each way to a hop,", end=" ")
+        print(f"and {commit:.2f} ms to a commit.")
     if chart_file:
         if not rows[0].best_peer:
             sys.exit("There is no lead to chart. Run toolrail and at least one durable peer.")

@@ -1,24 +1,25 @@
-"""Throwaway servers: the scripted model, Postgres and Temporal's development server."""
+"""Throwaway stores: Postgres, and Temporal's development server."""
 
 import signal
-import socket
 import sqlite3
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import psycopg
 
+from benchmarks import delays
+from benchmarks.bystanders import Bystanders, free_port, wait_for
 from benchmarks.systems import System
-from toolrail_cli.stack.children import Child, child
+from benchmarks.workloads import Metrics
+from toolrail_cli.stack.children import child
 from toolrail_cli.stack.postgres import postgres
 from toolrail_cli.stack.programs import SERVERS, install
 from toolrail_cli.stack.sockets import socket_folder
 
-ROOT = Path(__file__).parent.parent
 TEMPORAL = "temporalio-cli 1.7.*"
 TEMPORAL_SETTINGS = [
     "frontend.enableServerVersionCheck=false",
@@ -29,15 +30,10 @@ TEMPORAL_SETTINGS = [
 
 
 @dataclass(frozen=True)
-class Model:
-    url: str
-    pid: int
-
-
-@dataclass(frozen=True)
 class Store:
     url: str
     size: Callable[[], int]
+    added_delays: Metrics | None = None
 
 
 def download(system: System) -> None:
@@ -48,32 +44,10 @@ def download(system: System) -> None:
         install(TEMPORAL)
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def wait_for_port(server: Child, port: int) -> None:
-    def accepts() -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    server.wait_until(accepts, seconds=120)
-
-
-@contextmanager
-def model() -> Iterator[Model]:
-    port = free_port()
-    argv = [sys.executable, "-m", "benchmarks.model", str(port)]
-    with child("The scripted model", argv, log=None, cwd=ROOT) as server:
-        wait_for_port(server, port)
-        yield Model(f"http://127.0.0.1:{port}/v1", server.process.pid)
-
-
-def store(system: System, directory: Path) -> AbstractContextManager[Store]:
+def store(system: System, directory: Path, bystanders: Bystanders) -> AbstractContextManager[Store]:
     match system.store:
         case "postgres":
-            return _postgres(directory)
+            return _postgres(directory, bystanders)
         case "temporal":
             return _temporal(directory)
         case None:
@@ -81,15 +55,23 @@ def store(system: System, directory: Path) -> AbstractContextManager[Store]:
 
 
 @contextmanager
-def _postgres(directory: Path) -> Iterator[Store]:
-    with socket_folder() as sockets, postgres(directory / "postgres", sockets) as server:
+def _postgres(directory: Path, bystanders: Bystanders) -> Iterator[Store]:
+    delay_us = round(bystanders.delay_ms * 1000)
+    slow_commits = [f"--commit_delay={delay_us}", "--commit_siblings=0"] if delay_us else []
+    with (
+        socket_folder() as sockets,
+        postgres(directory / "postgres", sockets, None, *slow_commits) as server,
+    ):
+        host = sockets / "postgres"
+        front = bystanders.hop(host / ".s.PGSQL.5432").parent
+        url = server.url.replace(quote(str(host)), quote(str(front)))
 
         def size() -> int:
             with psycopg.connect(server.url) as connection:
                 rows = connection.execute("select pg_database_size(current_database())")
                 return int(rows.fetchall()[0][0])
 
-        yield Store(server.url, size)
+        yield Store(url, size, delays.added(server.url, url) if delay_us else None)
 
 
 @contextmanager
@@ -110,6 +92,6 @@ def _temporal(directory: Path) -> Iterator[Store]:
 
     log = directory / "temporal.log"
     with child("Temporal", argv, log=log, stop_signal=signal.SIGINT, stop_seconds=5) as server:
-        wait_for_port(server, port)
+        wait_for(server, port)
         time.sleep(1)  # the port opens before the default namespace is served
         yield Store(f"127.0.0.1:{port}", size)

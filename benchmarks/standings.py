@@ -10,6 +10,8 @@ from benchmarks.workloads import Metrics, as_run_by
 
 Trial = dict[str, Metrics]
 """One system's metrics from one set of fresh servers, by workload."""
+ADDED_DELAYS = "added delays"
+"""What a trial with `--delay-ms` has beside its workloads."""
 Trials = Mapping[str, Sequence[Trial]]
 """By system."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from benchmarks.bystanders import Bystanders
 from benchmarks.spec import Spec
 
 Converse = Callable[[Spec], Awaitable[str]]
@@ -18,6 +19,7 @@ class Config:
     directory: Path
     variant: str
     stream: bool
+    bystanders: Bystanders
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,10 @@ class System:
     durable_peer: bool = False  # commits each step before the next, so it counts for the ratio
 
 
-TOOLRAIL = "toolrail"
+TOOLRAIL, TRACED = "toolrail", "toolrail:traced"
 SYSTEMS = {
     TOOLRAIL: System("Toolrail", "toolrail", "postgres"),
+    TRACED: System("Toolrail traced", "toolrail", "postgres", "traced"),
     "langgraph": System("LangGraph", "langgraph", "postgres", durable_peer=True),
     "langgraph:delta": System(
         "LangGraph delta", "langgraph", "postgres", "delta", durable_peer=True

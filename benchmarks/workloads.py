@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks import journal
 from benchmarks.answers import verify
 from benchmarks.spec import Spec
-from benchmarks.systems import TOOLRAIL, Converse
+from benchmarks.systems import SYSTEMS, TOOLRAIL, Converse
 
 Metrics = dict[str, float]
 
@@ -69,14 +69,15 @@ async def fanout(subject: Subject) -> Metrics:
 
 
 async def throughput(subject: Subject, tool: str = "work") -> Metrics:
-    async def at_once(spec: Spec) -> list[Session]:
-        return await asyncio.gather(*(session(subject, spec) for _ in range(64)))
+    await at_once(subject, Spec(tool=tool), 64)  # fills the pools
+    return await at_once(subject, Spec(rounds=5, calls=4, tool=tool), 64)
 
-    spec = Spec(rounds=5, calls=4, tool=tool)
-    checked_rounds(await at_once(Spec(tool=tool)))  # fills the pools
+
+async def at_once(subject: Subject, spec: Spec, count: int) -> Metrics:
+    """The rate and the cost of calls, with this many sessions started together."""
     # In this order, so that reading the servers' CPU is not charged to the client.
     servers, client, start = subject.servers_cpu_s(), time.process_time(), time.monotonic()
-    sessions = await at_once(spec)
+    sessions = await asyncio.gather(*(session(subject, spec) for _ in range(count)))
     wall, client = time.monotonic() - start, time.process_time() - client
     servers = subject.servers_cpu_s() - servers
     checked_rounds(sessions)
@@ -120,4 +121,4 @@ WORKLOADS: dict[str, Callable[[Subject], Awaitable[Metrics]]] = {
 
 def as_run_by(system: str, workload: str) -> str:
     """Only Toolrail tells a write from a read: for the others, the ordinary workload stands in."""
-    return workload if system == TOOLRAIL else workload.removesuffix(":write")
+    return workload if SYSTEMS[system].driver == TOOLRAIL else workload.removesuffix(":write")
