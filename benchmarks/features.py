@@ -18,7 +18,14 @@ from toolrail import AsyncClient
 
 REPEATS = 5
 LARGE_APP = """
-from toolrail import Agent, Tool
+import asyncio
+
+from toolrail import Agent, Tool, tool
+
+@tool(effect="read")
+async def rest(seconds: float) -> None:
+    "Wait."
+    await asyncio.sleep(seconds)
 
 async def repeat(text, times):
     return text * times
@@ -30,6 +37,7 @@ tools = [
 ]
 wide = Agent(name="wide", tools=tools)
 narrow = Agent(name="narrow", tools=tools[:1], max_steps=1000, max_calls=10_000, max_repeats=None)
+walker = Agent(name="walker", tools=tools[:1], model="small", max_steps=5000, max_calls=5000)
 """
 
 
@@ -52,9 +60,6 @@ async def runs(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, st
     for name, agent, calls in [
         ("no call", "narrow", []),
         ("1 call", "narrow", [small]),
-        ("64 calls in a step", "narrow", [small] * 64),
-        ("1 call with a 10 MB result", "narrow", [call("t0", text="x", times=10**7)]),
-        ("1 call, of an agent with 1,000 tools", "wide", [small]),
         ("1 write with a key", "agent", [call("keyed_write", label="a")]),
     ]:
         text = script(*[calls] * bool(calls), text="Done.")
@@ -82,14 +87,9 @@ async def reads(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, s
 
 
 async def long_sessions(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, str]]:
-    steps = [call("dump", times=850_000)], [call("fingerprint", data={"value_from": "r1"})]
-    by_reference = script(*steps, text="Done.")
     child = call("hand", task=script([call("read", label="a")], text="Done."))
-    for name, agent, text in [
-        ("a 10 MB result passed by reference", "courier", by_reference),
-        ("3 sub-agents of 1 call each", "boss", script([child] * 3, text="Done.")),
-    ]:
-        yield f"A run with {name}", await timed(lambda a=agent, t=text: client.run(a, t))
+    text = script([child] * 3, text="Done.")
+    yield "A run with 3 sub-agents of 1 call each", await timed(lambda: client.run("boss", text))
 
     async def stored() -> int:
         """Less what earlier large results left in staging, which is vacuumed at any moment."""
