@@ -22,10 +22,10 @@ from toolrail_coordinator.driver import Driver
 from toolrail_coordinator.observing import spans
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.rationed import model_for
-from toolrail_coordinator.resting import Resting
 from toolrail_coordinator.store import copies
 from toolrail_coordinator.store.copies import Batch
 from toolrail_coordinator.store.database import Row, StoreError
+from toolrail_coordinator.store.folds import Folds
 from toolrail_coordinator.store.inbox import read_inbox
 from toolrail_coordinator.store.leases import LEASE_SECONDS, NOBODY, Leases, Start
 from toolrail_coordinator.store.log import Lease, LeaseLostError, Log
@@ -61,13 +61,13 @@ class Owner:
         """`upkeep_leases` has connections of its own, so a flood of requests cannot starve it."""
         self.admission = admission
         self.is_draining = False
+        self.folds = Folds(Reader(parts.database))
         self._me = coordinator
         self._parts = parts
         self._leases = leases
         self._upkeep_leases = upkeep_leases
         self._mailbox = mailbox
         self._held: dict[str, _Held] = {}
-        self._resting = Resting()
         self._late: dict[bytes, asyncio.Task[None]] = {}
 
     def driver(self, session_id: str) -> Driver | None:
@@ -242,7 +242,8 @@ class Owner:
                 self._held[lease.session_id].driver = driver
                 log_about(lease.session_id, driver.log.session.run.started.traceparent)
                 await driver.drive()
-                self._resting.keep(driver.log)
+                if driver.log.committed == driver.log.session.head:
+                    self.folds.keep(lease.tenant, driver.log.session)
         except* (LeaseLostError, StoreError):
             pass
         except* NewerFormatError as errors:
@@ -257,13 +258,11 @@ class Owner:
             await self._leases.pass_on(lease, error.format)
 
     async def _resume(self, lease: Lease) -> Driver | None:
-        reader = Reader(self._parts.database)
-        row = await reader.session(lease.tenant, lease.session_id)
+        row = await Reader(self._parts.database).session(lease.tenant, lease.session_id)
         if row is None or (row.owner, row.fence) != (self._me, lease.fence):
             return None
         try:
-            kept = self._resting.take(lease, row.head)
-            session = await reader.load(lease.tenant, lease.session_id, row.head, kept)
+            session = await self.folds.take(lease.tenant, lease.session_id, row.head)
         except DamagedLogError as error:
             logger.error("Session %s cannot go on. %s", lease.session_id, error)
             if row.parent:

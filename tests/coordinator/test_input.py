@@ -100,3 +100,14 @@ async def test_input_that_races_with_the_end_of_runs_is_seen_exactly_once(
     for name in "abc":
         assert [each for each in said if each[0] == name] == [f"{name} {n}" for n in range(15)]
     assert not (await client.replay(session_id)).divergence
+
+
+async def test_a_long_session_goes_on_through_either_coordinator_in_turn(client, other_client):
+    inputs = ["word " * 10_000, "b", "c", "d"]
+    session_id = None
+    for through, text in zip([client, other_client] * 2, inputs, strict=True):
+        session_id = (await through.run("agent", text, session_id=session_id)).session_id
+        seen = [await each.get_run(session_id) for each in (client, other_client)]
+        assert [each.output for each in seen] == [f"You said: {text}"] * 2
+    assert [run.input for run in (await client.get_session(session_id)).runs] == inputs
+    assert not (await client.replay(session_id)).divergence

@@ -27,8 +27,9 @@ class FilingService(CataloguingService):
     async def download_file(
         self, tenant: str, request: api.DownloadFileRequest
     ) -> AsyncIterator[api.DownloadFileResponse]:
-        session = await self._load(tenant, request.session_id)
-        if not (file := session.files.get(request.file_id)):
+        async with self._loaded(tenant, request.session_id) as session:
+            file = session.files.get(request.file_id)
+        if not file:
             message = (
                 f"The session has no file {request.file_id[:100]!r}. "
                 "`toolrail files list` shows its files."

@@ -42,7 +42,7 @@ class MeasuringService(DeletingService):
         event = pb.Event(feedback_given=request.feedback)
         while True:
             row = await self._row(tenant, request.session_id)
-            session = await self._reader.load(tenant, row.id, row.head)
+            session = await self._folds.take(tenant, row.id, row.head)
             _check(session, find_call(session, request.feedback.call), request.feedback)
             if row.owner:
                 await self._command(tenant, session, event)
@@ -51,6 +51,7 @@ class MeasuringService(DeletingService):
                 break
             if await stats.append_feedback(self._database, tenant, session, stamp(event)):
                 break
+        self._folds.keep(tenant, session)  # not before, since it may hold an event that was refused
         return api.RecordFeedbackResponse()
 
     async def _command(self, tenant: str, session: Session, command: pb.Event) -> bool:

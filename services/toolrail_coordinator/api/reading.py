@@ -4,8 +4,8 @@ import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from itertools import islice
+from contextlib import asynccontextmanager, suppress
+from itertools import groupby, islice
 
 from grpc import StatusCode
 
@@ -25,6 +25,7 @@ from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import DamagedLogError, Session, fold
 from toolrail_coordinator.core.views import call_view, run_view
 from toolrail_coordinator.store.database import Database, Row
+from toolrail_coordinator.store.folds import Folds
 from toolrail_coordinator.store.reading import LAST_ID, DeletedError, Reader
 
 DEFAULT_PAGE_SIZE = 50
@@ -37,6 +38,7 @@ _BAD_TOKEN = "`page_token` is not one that an earlier response gave."
 class ReadingService:
     def __init__(self, database: Database) -> None:
         self._reader = Reader(database)
+        self._folds = Folds(self._reader)
 
     async def check_is_for(self, tenant: str, session_id: str, user: str) -> None:
         """Another user's session looks like one that does not exist."""
@@ -47,19 +49,21 @@ class ReadingService:
         self, tenant: str, request: api.GetSessionRequest
     ) -> api.GetSessionResponse:
         row = await self._row(tenant, request.session_id)
-        session = await self._reader.load(tenant, row.id, row.head)
-        summary = summary_of(row)
-        summary.status, summary.events = session.run.status, session.head
-        return api.GetSessionResponse(
-            session=summary,
-            runs=[run_view(session, run) for run in session.runs],
-            memory=session.memory(),
-        )
+        async with self._folded(tenant, row) as session:
+            summary = summary_of(row)
+            summary.status, summary.events = session.run.status, session.head
+            return api.GetSessionResponse(
+                session=summary,
+                runs=[run_view(session, run) for run in session.runs],
+                memory=session.memory(),
+            )
 
     async def get_memory(self, tenant: str, request: api.GetMemoryRequest) -> api.GetMemoryResponse:
         row = await self._row(tenant, request.session_id)
-        at = request.at if request.HasField("at") else row.head
-        if not 1 <= at <= row.head:
+        if not request.HasField("at"):
+            async with self._folded(tenant, row) as session:
+                return api.GetMemoryResponse(memory=session.memory(), at=session.head)
+        if not 1 <= (at := request.at) <= row.head:
             message = f"`at` is {at}, but the session's events are numbered 1 to {row.head}."
             raise RefusalError(StatusCode.OUT_OF_RANGE, message)
         session = await self._reader.go_through(
@@ -70,8 +74,8 @@ class ReadingService:
         return api.GetMemoryResponse(memory=session.memory(), at=at)
 
     async def get_run(self, tenant: str, request: api.GetRunRequest) -> api.GetRunResponse:
-        session = await self._load(tenant, request.session_id)
-        return api.GetRunResponse(run=run_view(session, find_run(session, request.run_id)))
+        async with self._loaded(tenant, request.session_id) as session:
+            return api.GetRunResponse(run=run_view(session, find_run(session, request.run_id)))
 
     async def list_events(
         self, tenant: str, request: api.ListEventsRequest
@@ -84,10 +88,10 @@ class ReadingService:
     ) -> AsyncIterator[api.ReadResultsResponse]:
         row = await self._row(tenant, request.session_id)
         if request.calls:
-            session = await self._reader.load(tenant, row.id, row.head)
-            for call in [find_call(session, number) for number in dict.fromkeys(request.calls)]:
-                for part in in_parts(call_view(session, call)):
-                    yield part
+            async with self._folded(tenant, row) as session:
+                for call in [find_call(session, number) for number in dict.fromkeys(request.calls)]:
+                    for part in in_parts(call_view(session, call)):
+                        yield part
         for number in dict.fromkeys(request.events):
             for part in in_parts(await self._event(tenant, row, number)):
                 yield part
@@ -129,13 +133,12 @@ class ReadingService:
             limit=size + 1,
         )
         response = api.ListFailedCallsResponse()
-        session = None
-        for session_id, number in found[:size]:
+        for session_id, failed in groupby(found[:size], key=lambda each: each[0]):
             with suppress(DeletedError):
-                if session is None or session.id != session_id:
-                    row = await self._reader.still_there(tenant, session_id)
-                    session = await self._reader.load(tenant, row.id, row.head)
-                response.calls.append(call_view(session, session.calls[number - 1]))
+                row = await self._reader.still_there(tenant, session_id)
+                async with self._folded(tenant, row) as session:
+                    calls = [session.calls[number - 1] for _, number in failed]
+                    response.calls.extend(call_view(session, call) for call in calls)
         if len(found) > size:
             response.next_page_token = "{}/{}".format(*found[size - 1])
         return response
@@ -175,11 +178,11 @@ class ReadingService:
         with suppress(DamagedLogError):  # it must not hide the other sessions' calls
             row = await self._reader.still_there(tenant, session_id)
             response.session.CopyFrom(summary_of(row))
-            session = await self._reader.load(tenant, row.id, row.head)
-            for call in sorted(session.run.pending, key=lambda call: call.number):
-                if call.number not in sent:
-                    sent.add(call.number)
-                    response.calls.append(call_view(session, call))
+            async with self._folded(tenant, row) as session:
+                for call in sorted(session.run.pending, key=lambda call: call.number):
+                    if call.number not in sent:
+                        sent.add(call.number)
+                        response.calls.append(call_view(session, call))
         return response
 
     async def _row(self, tenant: str, session_id: str) -> Row:
@@ -207,9 +210,21 @@ class ReadingService:
             raise DamagedLogError(f"Event {number} is missing.")
         return events[0]
 
-    async def _load(self, tenant: str, session_id: str) -> Session:
-        row = await self._row(tenant, session_id)
-        return await self._reader.load(tenant, row.id, row.head)
+    @asynccontextmanager
+    async def _folded(self, tenant: str, row: Row) -> AsyncIterator[Session]:
+        """Ours alone for the length of the block. After that it may change at any `await`."""
+        session = await self._folds.take(tenant, row.id, row.head)
+        yield session
+        self._folds.keep(tenant, session)  # not after an error, which may have cut a fold short
+
+    @asynccontextmanager
+    async def _loaded(self, tenant: str, session_id: str) -> AsyncIterator[Session]:
+        async with self._folded(tenant, await self._row(tenant, session_id)) as session:
+            yield session
+
+    async def _catch_up(self, tenant: str, session: Session) -> None:
+        row = await self._row(tenant, session.id)
+        await self._reader.load(tenant, row.id, row.head, session)
 
 
 def find_run(session: Session, run_id: str) -> Run:

@@ -31,14 +31,14 @@ _NOTHING_TO_REPORT = ("call_resolved", "feedback_given")
 
 class RunningService(BatchingService):
     async def cancel_run(self, tenant: str, request: api.CancelRunRequest) -> api.CancelRunResponse:
-        session = await self._load(tenant, request.session_id)
-        run = find_run(session, request.run_id)
-        if request.call:
-            find_call(session, request.call)
-        check_labels(cause=request.cause)
-        cause = "" if request.call else request.cause
-        cancel = pb.CancelRequested(run_id=run.id, call=request.call, cause=cause)
-        await self._command(tenant, session, pb.Event(cancel_requested=cancel))
+        async with self._loaded(tenant, request.session_id) as session:
+            run = find_run(session, request.run_id)
+            if request.call:
+                find_call(session, request.call)
+            check_labels(cause=request.cause)
+            cause = "" if request.call else request.cause
+            cancel = pb.CancelRequested(run_id=run.id, call=request.call, cause=cause)
+            await self._command(tenant, session, pb.Event(cancel_requested=cancel))
         return api.CancelRunResponse(run_id=run.id)
 
     async def decide_approval(
@@ -46,9 +46,10 @@ class RunningService(BatchingService):
     ) -> api.DecideApprovalResponse:
         decision = request.decision
         decision.expired, decision.key_id = False, request_key.get().id
-        session = await self._load_for(tenant, request.session_id, decision.by)
-        _check_fits(find_call(session, decision.call), decision)
-        call = await self._command_call(tenant, session, pb.Event(approval_decided=decision))
+        _check_is_signed(decision.by)
+        async with self._loaded(tenant, request.session_id) as session:
+            _check_fits(find_call(session, decision.call), decision)
+            call = await self._command_call(tenant, session, pb.Event(approval_decided=decision))
         if problem := _why_undecided(call, decision):
             raise RefusalError(StatusCode.FAILED_PRECONDITION, problem)
         return api.DecideApprovalResponse()
@@ -58,8 +59,9 @@ class RunningService(BatchingService):
     ) -> api.ResolveCallResponse:
         resolution = request.resolution
         resolution.key_id = request_key.get().id
-        session = await self._load_for(tenant, request.session_id, resolution.by)
-        call = await self._command_call(tenant, session, pb.Event(call_resolved=resolution))
+        _check_is_signed(resolution.by)
+        async with self._loaded(tenant, request.session_id) as session:
+            call = await self._command_call(tenant, session, pb.Event(call_resolved=resolution))
         if not call.resolution:
             message = (
                 f"Call {call.number} did not end as outcome_unknown, so it needs no resolving."
@@ -112,20 +114,21 @@ class RunningService(BatchingService):
         if session.parent_id and command.WhichOneof("kind") not in _NOTHING_TO_REPORT:
             # The child will report too, but a client that next waits on the parent must not be
             # told that it still waits for this.
-            report = children.report(await self._load(tenant, session.id))
-            await self._command(tenant, await self._load(tenant, session.parent_id), report)
+            await self._catch_up(tenant, session)
+            async with self._loaded(tenant, session.parent_id) as parent:
+                await self._command(tenant, parent, children.report(session))
         return True
-
-    async def _load_for(self, tenant: str, session_id: str, by: str) -> Session:
-        if not by.strip():
-            raise invalid("`by` is empty. Say who decided: the log records it.")
-        return await self._load(tenant, session_id)
 
     async def _command_call(self, tenant: str, session: Session, command: pb.Event) -> Call:
         """Send a person's verdict on a call, and return the call as it then stands."""
         if await self._command(tenant, session, command):
-            session = await self._load(tenant, session.id)
+            await self._catch_up(tenant, session)
         return find_call(session, command.approval_decided.call or command.call_resolved.call)
+
+
+def _check_is_signed(by: str) -> None:
+    if not by.strip():
+        raise invalid("`by` is empty. Say who decided: the log records it.")
 
 
 def _check_fits(call: Call, decision: pb.ApprovalDecided) -> None:

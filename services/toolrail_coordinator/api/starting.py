@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 from grpc import StatusCode
@@ -28,6 +28,7 @@ from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.api.watching import WatchingService
 from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.toolbox import Toolbox, matches
+from toolrail_coordinator.core.turns import find
 from toolrail_coordinator.owner import Owner
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.store.ids import new_id, new_session_id
@@ -54,8 +55,9 @@ class StartingService(WatchingService):
         )
         try:
             if request.memory:
-                session = None if start.is_new else await self._load(tenant, start.session_id)
-                check_seed(request.memory, session)
+                loading = nullcontext() if start.is_new else self._loaded(tenant, start.session_id)
+                async with loading as session:
+                    check_seed(request.memory, session)
             if await self._start(start, request):
                 return response
             await self._join(start, request)
@@ -164,9 +166,9 @@ class StartingService(WatchingService):
         """Wait until the input is in the log, and name the run that took it."""
         row = await self._row(tenant, response.session_id)
         await self._until_read(tenant, row.id, row.inbox_posted)
-        for run in (await self._load(tenant, row.id)).runs:
-            if any(each.input.run_id == response.run_id for each in run.joined):
-                response.run_id, response.joined = run.id, True
+        async with self._loaded(tenant, row.id) as session:
+            if (taken := find(session, response.run_id)) and taken.run.id != response.run_id:
+                response.run_id, response.joined = taken.run.id, True
 
 
 def _check_narrowing(toolbox: Toolbox, tools: pb.ToolNames) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
 from grpc import StatusCode
@@ -43,6 +43,7 @@ class _Asked:
     request_id: str
     sessions: dict[str, Session] = field(default_factory=dict)
     """Those loaded so far."""
+    loans: AsyncExitStack = field(default_factory=AsyncExitStack)
     may_have_joined: bool = False
 
     def starting(self, session_id: str = "") -> api.StartRunRequest:
@@ -65,9 +66,10 @@ class TurningService(RunningService):
         asked = _Asked(tenant, request, keys, keys[-1].request_id(request.request_id or new_id()))
         after = None
         if not await self._reader.earlier_start(tenant, asked.request_id):
-            if first_try := await self._first_try(asked):
-                return StartTurnResponse(session_id=first_try.session.id, run_id=first_try.run.id)
-            after = await self._take_turn(asked)
+            async with asked.loans:
+                if tried := await self._first_try(asked):
+                    return StartTurnResponse(session_id=tried.session.id, run_id=tried.run.id)
+                after = await self._take_turn(asked)
 
         # However the turn was taken, and by whichever of two tries, its request id says where.
         row = await self._reader.earlier_start(tenant, asked.request_id)
@@ -199,7 +201,7 @@ class TurningService(RunningService):
                     session_id=session.id, run_id=session.run.id, cause="its input was edited"
                 )
                 await self.cancel_run(asked.tenant, cancel)
-                session = await self._load(asked.tenant, session.id)
+                session = await self._afresh(asked, session.id)
             writes |= await self._writes(asked, session, session.runs[taken.place :])
             writes |= session.unknown_elsewhere
         return pb.Forked(unknown_writes=sorted(writes))
@@ -227,8 +229,11 @@ class TurningService(RunningService):
 
     async def _session(self, asked: _Asked, session_id: str) -> Session:
         if session_id not in asked.sessions:
-            asked.sessions[session_id] = await self._load(asked.tenant, session_id)
+            asked.sessions[session_id] = await self._afresh(asked, session_id)
         return asked.sessions[session_id]
+
+    async def _afresh(self, asked: _Asked, session_id: str) -> Session:
+        return await asked.loans.enter_async_context(self._loaded(asked.tenant, session_id))
 
     async def _events_of(self, asked: _Asked, session: Session) -> list[pb.Event]:
         return (await self._log(asked.tenant, await self._row(asked.tenant, session.id))).events

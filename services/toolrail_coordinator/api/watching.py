@@ -76,6 +76,7 @@ class WatchingService(RationingService):
         super().__init__(parts.database, parts.quotas)
         self._signals = parts.signals
         self._owner = owner
+        self._folds = owner.folds
 
     async def watch_session(
         self, tenant: str, request: api.WatchSessionRequest

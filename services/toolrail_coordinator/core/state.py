@@ -38,6 +38,9 @@ class Session:
     id: str
     head: int = 0
     """The number of the last event."""
+    last: pb.Event = field(default_factory=pb.Event)
+    size: int = 0
+    """Of all its events, in bytes."""
     runs: list[Run] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     pinned: pb.AgentPinned | None = None
@@ -102,7 +105,8 @@ class Session:
         return memory
 
     def apply(self, event: pb.Event) -> None:
-        self.head = event.number
+        self.head, self.last = event.number, event
+        self.size += event.ByteSize()
         if not (apply := getattr(self, f"_on_{(kind := event.WhichOneof('kind'))}", None)):
             raise LookupError("it is of no known kind")
         apply(getattr(event, kind or ""), event)

@@ -67,7 +67,8 @@ def is_named(request: StartTurnRequest) -> bool:
 
 def find(session: Session, run_id: str) -> Taken | None:
     """Input that joined a run is known by the id of the run that it would have started."""
-    for place, run in reversed(list(enumerate(session.runs))):
+    for place in reversed(range(len(session.runs))):
+        run = session.runs[place]
         if run_id in (run.id, *(each.input.run_id for each in run.joined)):
             return Taken(session, place)
     return None

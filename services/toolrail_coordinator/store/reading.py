@@ -36,6 +36,11 @@ _EVENTS = text("""
         FROM events WHERE session_id = :id AND tenant = :tenant AND number > :after
         ORDER BY number LIMIT :limit
     ) page WHERE preceding < :bytes ORDER BY number""")
+# What came with the first event came by an import or from a dump, and may differ from before.
+_APPENDED = text("""
+    SELECT number, body FROM events
+    WHERE session_id = :id AND tenant = :tenant AND number = :number
+        AND xmin <> (SELECT xmin FROM events WHERE session_id = :id AND number = 1)""")
 # Only between steps does a run start, or a request go to the model. A transcript has no requests.
 _EXCERPT = text("""
     WITH marks AS (
@@ -160,6 +165,13 @@ class Reader:
         if session.head < head:
             raise DamagedLogError(f"Event {session.head + 1} is missing.")
         return session
+
+    async def still_has(self, tenant: str, session: Session) -> bool:
+        """Whether the stored log is the one that was folded, and not another under its id."""
+        rows = await self._database.execute(
+            _APPENDED, tenant=tenant, id=session.id, number=session.head
+        )
+        return any(each.time == session.last.time for each in parse_events(rows))
 
     async def go_through(
         self,
