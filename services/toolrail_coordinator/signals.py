@@ -8,6 +8,10 @@ from dataclasses import dataclass, field
 from toolrail.v1.event_pb2 import TextDelta
 from toolrail.v1.transport_pb2 import Standing
 
+_PAUSE_SECONDS = 0.02
+_PAUSE_SECONDS_A_WATCHER = 0.001
+"""So however many watch a session, its drafts take about the same share of our time."""
+
 
 @dataclass(slots=True)
 class Draft:
@@ -34,6 +38,34 @@ class Audience:
     """The draft of a session that another coordinator owns."""
     standing: Standing = field(default_factory=Standing)
     """How far the calls of such a session have got."""
+    changes: int = 0
+    """How often the session has changed, leaving drafts and progress aside."""
+    _pause: asyncio.TimerHandle | None = None
+    _is_owed: bool = False
+
+    def tell_of_change(self) -> None:
+        """At once. It ends a pause too, so the first token of the next reply is not held back."""
+        self.changes += 1
+        if self._pause:
+            self._pause.cancel()
+        self._pause, self._is_owed = None, False
+        for changed in self.listeners:
+            changed.set()
+
+    def tell_of_draft(self) -> None:
+        """At once, and then of all that comes during a pause together."""
+        self._is_owed = True
+        if self.watchers and not self._pause:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        self._pause = None
+        if self._is_owed:
+            self._is_owed = False
+            seconds = _PAUSE_SECONDS + _PAUSE_SECONDS_A_WATCHER * len(self.watchers)
+            self._pause = asyncio.get_running_loop().call_later(seconds, self._catch_up)
+            for changed in self.watchers:
+                changed.set()
 
 
 class Signals:
@@ -57,5 +89,4 @@ class Signals:
 
     def notify(self, session_id: str, *, draft_only: bool = False) -> None:
         if audience := self.audiences.get(session_id):
-            for changed in audience.watchers if draft_only else audience.listeners:
-                changed.set()
+            (audience.tell_of_draft if draft_only else audience.tell_of_change)()

@@ -82,26 +82,27 @@ class WatchingService(RationingService):
         self, tenant: str, request: api.WatchSessionRequest
     ) -> AsyncIterator[api.WatchSessionResponse]:
         session_id, cursor = checked_session_id(request.session_id), _Cursor(request.after)
-        find = self._row
+        find, row, row_as_of = self._row, None, 0
         with self._signals.listen(session_id, drafts=True) as changed, suppress(DeletedError):
+            audience = self._signals.audiences[session_id]
             while True:
                 changed.clear()
-                driver = self._driver(tenant, session_id)
+                driver, after = self._driver(tenant, session_id), cursor.after
                 if driver and driver.log.opened_at <= cursor.after <= driver.log.committed:
                     log, is_over = driver.log, False
                     places = range(cursor.after - log.opened_at, log.committed - log.opened_at)
                     batch = cursor.advance((log.recent[at] for at in places), driver.steps.draft)
                     batch += cursor.progress(log.committed, driver.progress())
                 else:
-                    batch, is_over = await self._read(
-                        tenant, await find(tenant, session_id), cursor
-                    )
+                    if row is None or row.head < after or row_as_of != audience.changes:
+                        row_as_of, row = audience.changes, await find(tenant, session_id)
+                    batch, is_over = await self._read(tenant, row, cursor)
                 find = self._reader.still_there  # so its deletion ends the stream, with no error
                 if batch:
                     yield api.WatchSessionResponse(events=batch)
                 if is_over and not request.follow:
                     return
-                if not batch:
+                if cursor.after == after:
                     await changed.wait()
 
     async def get_run(self, tenant: str, request: api.GetRunRequest) -> api.GetRunResponse:
