@@ -5,6 +5,7 @@ the scripted model, which parses every prompt.
 """
 
 import asyncio
+import resource
 import sys
 import tempfile
 import time
@@ -174,13 +175,18 @@ def streams(client: AsyncClient) -> Iterator[Row]:
     )
 
 
+def own_cpu_s() -> float:
+    """With that of the commands that have ended."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 async def measure(work: Work, repeats: int) -> str:
-    times, others, ours = [], descendants_cpu_s(()), time.process_time()
+    times, others, ours = [], descendants_cpu_s(()), own_cpu_s()
     for _ in range(repeats):
         began = time.perf_counter()
         await work()
         times.append(time.perf_counter() - began)
-    cpu = time.process_time() - ours + descendants_cpu_s(()) - others
+    cpu = own_cpu_s() - ours + descendants_cpu_s(()) - others
     return f"{median(times) * 1000:,.0f} ({cpu / repeats * 1000:,.0f})"
 
 
