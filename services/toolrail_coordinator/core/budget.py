@@ -55,10 +55,10 @@ def budget_for(session: Session, context: int | None) -> Budget:
 def is_full(session: Session, budget: Budget) -> bool:
     """Whether the prompt needs compacting, and that could help."""
     prompt = session.prompt
-    if _is_far_from(prompt, budget.prompt) or _is_hopeless(session, budget):
+    if _is_far_from(prompt, budget.prompt) or prompt.message_tokens() <= budget.messages:
         return False
-    is_worth_it = sum(each.tokens for each in prompt.messages) > budget.messages
-    return is_worth_it and _tokens(prompt, _scale(prompt, budget.prompt)) > budget.prompt
+    is_over = _tokens(prompt, _scale(prompt, budget.prompt)) > budget.prompt
+    return is_over and not _is_hopeless(session, budget)
 
 
 def after_overflow(session: Session, budget: Budget, message: str) -> int:
@@ -97,11 +97,11 @@ def _scale(prompt: Prompt, limit: float) -> float:
     count, tokens = prompt.measured
     if tokens < limit / 8:
         return 1
-    scale = tokens / (prompt.fixed_tokens + sum(each.tokens for each in prompt.messages[:count]))
+    scale = tokens / (prompt.fixed_tokens + prompt.message_tokens(count))
     return scale if scale > _LEAST_BELIEVABLE else 1
 
 
 def _tokens(prompt: Prompt, scale: float) -> float:
-    count = prompt.measured.messages
-    counted = prompt.fixed_tokens + sum(each.tokens for each in prompt.messages[:count])
-    return scale * counted + max(scale, 1) * sum(each.tokens for each in prompt.messages[count:])
+    counted = prompt.message_tokens(prompt.measured.messages)
+    since = prompt.message_tokens() - counted
+    return scale * (prompt.fixed_tokens + counted) + max(scale, 1) * since

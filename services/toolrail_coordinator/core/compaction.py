@@ -52,7 +52,7 @@ def clip(session: Session, budget: Budget, reader: str) -> pb.Event | None:
 def mask(session: Session, budget: Budget, reader: str, *, insist: bool = False) -> pb.Event | None:
     """None if it would free too little, unless we `insist`."""
     messages = session.prompt.messages
-    size, clips = sum(each.tokens for each in messages), []
+    size, clips = session.prompt.message_tokens(), []
     for each in messages[: _last_reply(messages)]:
         if size <= _TARGET * budget.messages:
             break
@@ -77,7 +77,7 @@ def to_summarise(session: Session, budget: Budget) -> pb.HistorySummarised | Non
     inputs = _inputs(session, budget)
     freed = [0, *accumulate(0 if at in inputs else m.tokens for at, m in enumerate(messages))]
     cost = summary_tokens(budget) + _NOTE_TOKENS
-    whole = sum(each.tokens for each in messages) + cost
+    whole = session.prompt.message_tokens() + cost
 
     cuts = [at for at, each in enumerate(messages) if not isinstance(each, Result)]
     if isinstance(messages[-1], Result):

@@ -29,6 +29,8 @@ class Prompt:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.measured = Measured()
+        self._totals = [0]
+        """The estimated tokens of the first n messages, as far as that has been asked."""
         self.pin(AgentPinned())
 
     def pin(self, pinned: AgentPinned) -> None:
@@ -48,12 +50,14 @@ class Prompt:
         for clip in clips:
             place, result = places[clip.call]
             result.cut(clip)
+            del self._totals[place + 1 :]
             if place < max(self._rendered, self.measured.messages):
                 self._start_again()
 
     def summarise(self, summary: HistorySummarised) -> None:
         kept = [self.messages[place] for place in summary.kept]
         self.messages[: summary.messages] = [Said(summary.text), *kept]
+        del self._totals[1:]
         self._start_again()
 
     @property
@@ -61,6 +65,13 @@ class Prompt:
         """An estimate of the instructions and the tools."""
         self._fixed_tokens = self._fixed_tokens or estimate(self._opening + self._tools[False])
         return self._fixed_tokens
+
+    def message_tokens(self, count: int | None = None) -> int:
+        """An estimate of the first `count` messages, or of them all."""
+        count = len(self.messages) if count is None else count
+        for message in self.messages[len(self._totals) - 1 : count]:
+            self._totals.append(self._totals[-1] + message.tokens)
+        return self._totals[count]
 
     @property
     def size(self) -> int:

@@ -300,7 +300,7 @@ class Session:
             self.files[file.id] = file
         if result.failure.error == OUTCOME_UNKNOWN:
             self.unknown_writes.append(call)
-        if all(each.result for each in run.step):
+        if all(each.result for each in reversed(run.step)):  # the last is likeliest to lack one
             self._memory = self.memory()
             is_labelled = bool(self.pinned and self.pinned.labels_results)
             for each in run.step:

@@ -47,6 +47,8 @@ async def play(context, random):
         room = await Window(log, Summariser(context)).make_room("read_result")
         body = log.session.prompt.body(REQUEST)
         assert size(body) + room.reply <= context
+        prompt = log.session.prompt
+        assert prompt.message_tokens() == sum(each.tokens for each in prompt.messages)
         messages = json.loads(body)["messages"]
         called = [each["id"] for message in messages for each in message.get("tool_calls", ())]
         assert called == [each["tool_call_id"] for each in messages if each["role"] == "tool"]
