@@ -67,6 +67,7 @@ bench: $(INSTALLED)
 	benchmarks/run.sh $(ARGS)
 	benchmarks/run.sh $(HOT_PATHS) --systems toolrail toolrail:traced
 	benchmarks/run.sh $(HOT_PATHS) --systems toolrail langgraph langgraph:delta --delay-ms 1
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.sizes
 	$(BIN)/python -m benchmarks.adapters

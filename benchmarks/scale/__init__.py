@@ -1,0 +1,1 @@
+"""What Toolrail costs as sessions, history and workers grow."""
