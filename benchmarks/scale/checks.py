@@ -19,8 +19,8 @@ Figures = AsyncIterator[tuple[str, str, str]]
 FEW, MANY = 64, 2000
 WAITING, EVENTS = 100_000, 1_000_000
 _SETTLING_SECONDS, _IDLE_SECONDS = 5, 10
-_BUSY = Spec(rounds=2, calls=4)
-_SLOW_MS = 500
+_BUSY = Spec(calls=4)
+_SLOW_MS, _PROCESSES = 500, 16
 
 
 async def idle(stack: Stack) -> Figures:
@@ -48,7 +48,7 @@ async def history(small: Stack, grown: Stack) -> Figures:
         percents = _pair(*await _idle_percent(*both), "{:.1f}%")
         yield f"Idle CPU with none and with {waiting}, {when}", percents, "flat"
         loads = (partial(at_once, each.subject, _BUSY, FEW) for each in both)
-        costs = _pair(*await _cost_in_turns(*loads, turns=7), "{:.2f} ms")
+        costs = _pair(*await _cost_in_turns(*loads, turns=9), "{:.2f} ms")
         yield f"CPU a call with a new database and with {events}, {when}", costs, "flat"
 
     await asyncio.sleep(_SETTLING_SECONDS)
@@ -89,17 +89,28 @@ async def memory(stack: Stack) -> Figures:
 
 
 async def workers(stack: Stack) -> Figures:
-    """Each worker has 16 processes, and there are always more calls than those."""
     rates: dict[int, float] = {}
     for count, added in ((1, 0), (2, 1), (4, 2)):
         await asyncio.gather(*(stack.add_worker() for _ in range(added)))
-        slow = partial(Spec, tool="write", sleep_ms=(_SLOW_MS,))
-        await at_once(stack.subject, slow(), 32 * count)  # forks the processes
-        rates[count] = (await at_once(stack.subject, slow(rounds=4), 32 * count))["calls_per_s"]
-        name = (
-            f"Calls a second of a {_SLOW_MS} ms `def` tool, with {count} worker{'s' * (count > 1)}"
-        )
+        rates[count] = await _steady_rate(stack, _PROCESSES * count)
+        name = f"Calls a second of a {_SLOW_MS} ms `def` tool, workers: {count}"
         yield name, f"{rates[count]:.1f} ({rates[count] / rates[1]:.2f}x)", f"{count}x"
+
+
+async def _steady_rate(stack: Stack, processes: int) -> float:
+    """With twice as many sessions as processes, once these are forked and before any is idle."""
+    ran = journal.counts().total()
+
+    async def when_each_has_begun(calls: int) -> float:
+        await until(lambda: journal.counts().total() >= ran + calls * processes, seconds=120)
+        return time.monotonic()
+
+    spec = Spec(rounds=8, tool="write", sleep_ms=(_SLOW_MS,))
+    first, last = 4, 12
+    _, began, ended = await asyncio.gather(
+        at_once(stack.subject, spec, 2 * processes), *map(when_each_has_begun, (first, last))
+    )
+    return (last - first) * processes / (ended - began)
 
 
 async def _idle_percent(*stacks: Stack) -> list[float]:

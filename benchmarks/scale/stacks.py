@@ -22,12 +22,12 @@ class Stack:
         port, self._fleet, self._data = free_port(), fleet, DataDir(fleet.folder / "dev")
         arguments = ["dev", APP, "--port", port, "--data-dir", self._data.path]
         self.dev = fleet.spawn(arguments, f"127.0.0.1:{port}", model_url=model_url, PYTHONPATH=ROOT)
-        self.client, self.sql = fleet.client(self.dev), fleet.sql
+        fleet.coordinators.append(self.dev)
+        self.client, self.sql = fleet.client(), fleet.sql
         self.subject = Subject(partial(converse, self.client), lambda: 0, self.cpu_s)
 
     async def add_worker(self) -> None:
-        key = self._data.worker_key
-        await self._fleet.worker(APP, address=self.dev.address, api_key=key, PYTHONPATH=ROOT)
+        await self._fleet.worker(APP, api_key=self._data.worker_key, PYTHONPATH=ROOT)
 
     def cpu_s(self) -> float:
         services = [self.dev, self._fleet.postgres, self._fleet.redis, *self._fleet.workers]
