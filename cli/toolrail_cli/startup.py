@@ -50,7 +50,6 @@ def prepare_process(*, for_a_person: bool = False) -> None:
         raise SetupError("TOOLRAIL_LOG_LEVEL must be debug, info, warning or error.")
     for suffix in ("", "_coordinator", "_gateway", "_models", "_worker"):
         logging.getLogger(f"toolrail{suffix}").setLevel(level)
-    logging.getLogger("sqlalchemy.pool").setLevel("CRITICAL")  # we report an outage in one line
     # Each run under way has a connection to the model, and the usual limit is 1,024 files.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

@@ -202,7 +202,7 @@ class Reader:
         return rows
 
 
-def parse_events(rows: Iterable[Sequence[Any]]) -> Iterator[Event]:
+def parse_events(rows: Iterable[Iterable[Any]]) -> Iterator[Event]:
     for number, body in rows:
         try:
             event = Event.FromString(body)

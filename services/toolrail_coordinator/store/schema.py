@@ -9,8 +9,9 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, NullPool, text
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import create_async_engine
 
 from toolrail.errors import SetupError
 from toolrail_coordinator.store.database import Database, StoreError
@@ -62,7 +63,14 @@ async def migrate(url: str, *, is_restored: bool = False) -> bool:
 
 async def _upgrade_in_turn(database: Database) -> bool:
     """Coordinators queue behind a migration that waits for a table, so it never waits long."""
-    engine = database.engine.execution_options(isolation_level="READ COMMITTED")
+    # asyncpg reads libpq's URLs (sslmode, a socket's folder); SQLAlchemy's own parser does not.
+    engine = create_async_engine(
+        "postgresql+asyncpg://",
+        async_creator=database.connect,
+        isolation_level="READ COMMITTED",
+        poolclass=NullPool,
+        hide_parameters=True,
+    )
     for _ in range(_TRIES):
         try:
             async with engine.begin() as connection:
