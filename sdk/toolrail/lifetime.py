@@ -14,15 +14,23 @@ T = TypeVar("T")
 _CANCEL_AGAIN_SECONDS = 1
 
 
-def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+def reserve(host: str, port: int, flag: str = "--port") -> socket.socket:
+    """Bound, but not yet listening: whoever waits for the port must not take us for ready."""
+    bound = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
-        return socket.create_server((host, port), family=family)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind((host, port))
     except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
+        bound.close()
         raise SetupError(
-            f"Cannot listen on {host}, port {port}: {cause}. Choose another with {flag}."
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another with {flag}."
         ) from error
+    return bound
+
+
+def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
+    (listener := reserve(host, port, flag)).listen()
+    return listener
 
 
 @asynccontextmanager

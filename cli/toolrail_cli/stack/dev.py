@@ -8,7 +8,7 @@ import sys
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 
-from toolrail.lifetime import listen
+from toolrail.lifetime import listen, reserve
 from toolrail_cli.inspecting import inspect_app
 from toolrail_cli.stack.children import Child, child
 from toolrail_cli.stack.reloading import Reloader
@@ -36,8 +36,9 @@ def serve_dev(
 ) -> None:
     check_trace_url(trace_url)
     with ExitStack() as stack:
-        with listen(_HOST, port):  # held for a moment, so that the console cannot take it
+        with reserve(_HOST, port):  # held for a moment, so that the console is not given it
             console = stack.enter_context(listen(_HOST, console_port, "--console-port"))
+        reserve(_HOST, port).close()  # unless it asked for that very one
         for app in () if reload else plan.apps:  # before the servers, which may take minutes
             inspect_app(app)
         servers = stack.enter_context(start_servers(plan))

@@ -15,7 +15,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from toolrail.errors import SetupError
-from toolrail.lifetime import listen
+from toolrail.lifetime import reserve
 from toolrail.telemetry import exports
 from toolrail.tls import ServerTls
 from toolrail.v1 import coordinator_pb2 as api
@@ -97,7 +97,7 @@ async def serve(
 
 def check_port(host: str, port: int) -> None:
     """Find out early, and with the cause, what gRPC would report late and without it."""
-    listen(host, port).close()
+    reserve(host, port).close()
 
 
 class _Gate:
