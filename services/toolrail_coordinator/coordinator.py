@@ -11,9 +11,9 @@ from functools import partial
 from typing import NoReturn
 
 from toolrail.lifetime import Shutdown, background
+from toolrail.mailbox import Mailbox
 from toolrail.telemetry import exporting, exports
 from toolrail.tls import ServerTls
-from toolrail.transport import Mailbox
 from toolrail.v1.transport_pb2 import Report
 from toolrail_coordinator.admission import Admission
 from toolrail_coordinator.api.server import check_port, serve
@@ -39,7 +39,7 @@ from toolrail_coordinator.store.quotas import Quotas
 from toolrail_coordinator.store.rates import Rates
 from toolrail_coordinator.store.restores import notice_restore
 from toolrail_coordinator.store.staging import Staging
-from toolrail_coordinator.store.writer import Writer
+from toolrail_coordinator.store.writer import PLANNED_ONCE, Writer
 
 logger = logging.getLogger(__name__)
 
@@ -92,9 +92,10 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
     async with AsyncExitStack() as stack:
         stack.enter_context(exporting("coordinator"))
         stack.enter_context(checking_apart())
-        database, upkeep = Database(settings.database_url), Database(settings.database_url, 4)
-        stack.push_async_callback(database.close)
-        stack.push_async_callback(upkeep.close)
+        database, upkeep = Database(settings.database_url), Database(settings.database_url, 3)
+        appending = Database(settings.database_url, 1, setup=PLANNED_ONCE)
+        for each in (database, upkeep, appending):
+            stack.push_async_callback(each.close)
         mailbox = Mailbox(settings.redis_url, me)
         stack.push_async_callback(mailbox.close)
         models = Models(settings.models, settings.secret)
@@ -116,7 +117,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             metrics = Metrics(dispatcher.queue_depths, breakers.states)
         parts = Parts(
             database=database,
-            writer=Writer(upkeep),
+            writer=Writer(appending),
             catalogs=catalogs,
             locks=Locks(upkeep, me),
             rates=Rates(database),
@@ -153,7 +154,8 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
             mailbox.run(receive),
             parts.writer.run(),
             parts.locks.run(),
-            parts.staging.run(),
+            parts.staging.discard_for_ever(),
+            parts.staging.sweep_for_ever(),
             parts.dispatcher.run(),
             relay.run(),
             owner.run(),

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NoReturn
 
 from toolrail.logs import log_about
-from toolrail.transport import Mailbox
+from toolrail.mailbox import Mailbox
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.transport_pb2 import Progress, Report
 from toolrail_coordinator.admission import Admission

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from sqlalchemy import text
 
-from toolrail.transport import Mailbox
+from toolrail.mailbox import Mailbox
 from toolrail.v1.event_pb2 import TextDelta
 from toolrail.v1.transport_pb2 import Report
 from toolrail_coordinator.owner import Owner
@@ -37,6 +37,7 @@ class Relay:
 
     async def run(self) -> NoReturn:
         while True:
+            await self._signals.has_audience.wait()
             foreign = [each for each in self._signals.audiences if not self._owner.driver(each)]
             if foreign:
                 with suppress(StoreError):

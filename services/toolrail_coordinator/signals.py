@@ -71,10 +71,12 @@ class Audience:
 class Signals:
     def __init__(self) -> None:
         self.audiences: dict[str, Audience] = {}
+        self.has_audience = asyncio.Event()
 
     @contextmanager
     def listen(self, session_id: str, *, drafts: bool = False) -> Iterator[asyncio.Event]:
         audience = self.audiences.setdefault(session_id, Audience())
+        self.has_audience.set()
         changed = asyncio.Event()
         audience.listeners.add(changed)
         if drafts:
@@ -86,6 +88,8 @@ class Signals:
             audience.watchers.discard(changed)
             if not audience.listeners:
                 del self.audiences[session_id]
+            if not self.audiences:
+                self.has_audience.clear()
 
     def notify(self, session_id: str, *, draft_only: bool = False) -> None:
         if audience := self.audiences.get(session_id):

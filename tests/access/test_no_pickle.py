@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tests.rig.model import call
 from tests.rig.observing import results, run_step
-from toolrail.transport import mailbox_name, queue_name
+from toolrail.mailbox import mailbox_name
+from toolrail.transport import queue_name
 from toolrail.v1.transport_pb2 import Delivery
 from toolrail_coordinator.dispatch.queues import celery_message
 

@@ -20,8 +20,8 @@ from tests.rig.model import call, scripted_model
 from tests.rig.observing import refusal, results, run_step
 from toolrail import AsyncClient, Tls, connection
 from toolrail.errors import SetupError
+from toolrail.mailbox import Mailbox
 from toolrail.tls import ServerTls, is_loopback, server_tls
-from toolrail.transport import Mailbox
 from toolrail_cli.main import app
 from toolrail_coordinator.api.reading import ReadingService
 from toolrail_coordinator.api.server import serve

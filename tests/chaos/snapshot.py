@@ -14,7 +14,7 @@ from redis.asyncio import Redis
 
 from tests.chaos.journal import AT_MOST_ONCE
 from tests.chaos.signals import alone, paused
-from toolrail.transport import mailbox_name
+from toolrail.mailbox import mailbox_name
 from toolrail.v1.transport_pb2 import Delivery, Orders
 
 _TURN_SECONDS = 0.06

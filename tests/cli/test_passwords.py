@@ -4,7 +4,7 @@ import pytest
 
 from tests.rig.fleet import environment, toolrail
 from toolrail.errors import SetupError
-from toolrail.transport import Mailbox
+from toolrail.mailbox import Mailbox
 from toolrail_coordinator.model.models import Models
 from toolrail_coordinator.settings import ModelSettings
 from toolrail_coordinator.store import schema

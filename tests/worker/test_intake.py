@@ -42,6 +42,20 @@ async def test_a_full_lane_leaves_its_messages_in_redis_while_the_other_goes_on(
     assert results(await client.wait(waiting.session_id)) == ["waiting"]
 
 
+async def test_a_message_that_is_no_delivery_is_dropped_and_the_next_is_taken(own_fleet):
+    fleet = own_fleet
+    await fleet.start(processes=1)
+    client = fleet.client()
+    await start_step(fleet, client, call("sync_read", label="blocker", until="go"))
+    await client.start("agent", script([call("sync_read", label="waiting")]))
+    (queue,) = await until(lambda: fleet.redis_command("KEYS", "toolrail.default.sync_read.*"))
+    stray = json.loads(celery_message(queue.decode(), "1", Delivery(tool="no_such_tool")))
+    for body in (stray["body"], '[["/w=="],{},{}]', "[[],{},{}]", "7", "{"):
+        await fleet.redis_command("RPUSH", queue, json.dumps(stray | {"body": body}))
+    (fleet.folder / "go").touch()
+    assert results(await run_step(client, call("sync_read", label="next"))) == ["next"]
+
+
 def test_a_redis_url_keeps_its_login_database_and_certificate_check():
     settings = broker_settings("rediss://me:p%40ss@cache.example:7000/3")
     assert settings["broker_url"] == "redis://me:p%40ss@cache.example:7000/3"

@@ -13,7 +13,7 @@ from tests.rig.model import call, script
 from tests.rig.observing import run_step
 from tests.rig.otlp import otlp_receiver
 from toolrail import Plain
-from toolrail.transport import Mailbox
+from toolrail.mailbox import Mailbox
 
 pytestmark = pytest.mark.slow
 

@@ -13,14 +13,17 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from celery import Celery, bootsteps
+from celery import Celery, Task, bootsteps
 from celery.app.trace import setup_worker_optimizations
+from celery.exceptions import InvalidTaskError
 from celery.worker.consumer import Consumer
 from celery.worker.consumer.tasks import Tasks
+from google.protobuf.message import DecodeError
 from kombu import Queue
 from redis.connection import parse_url
 
-from toolrail.transport import TASK, plain_redis_url, queue_name
+from toolrail.mailbox import plain_redis_url
+from toolrail.transport import TASK, queue_name
 from toolrail.v1.catalog_pb2 import Tool
 from toolrail.v1.transport_pb2 import Delivery
 from toolrail_worker.frames import Lane
@@ -108,7 +111,7 @@ class Intake:
         names = [queue_name(self._tenant, tool) for tool in pool.tools] or [
             _NO_QUEUE + str(id(pool))
         ]
-        return [Queue(name, no_declare=True) for name in names]
+        return [Queue(name, no_declare=True, no_ack=True) for name in names]
 
     def _requeue(self, pool: Pool) -> None:
         (inlet,) = (each for each in self._inlets if each.pool is pool)
@@ -142,12 +145,23 @@ class Intake:
             worker_cancel_long_running_tasks_on_connection_loss=True,
         )
 
-        def take(argument: str) -> None:
-            delivery = Delivery.FromString(base64.b64decode(argument))
-            self._inlet_of[delivery.tool].taken += len(delivery.attempts)
+        def take(message: Any, *_: object) -> None:
+            try:
+                delivery = Delivery.FromString(base64.b64decode(message.decode()[0][0]))
+                self._inlet_of[delivery.tool].taken += len(delivery.attempts)
+            except (DecodeError, LookupError, TypeError, ValueError) as error:
+                raise InvalidTaskError("It is not a delivery for one of our tools.") from error
             deliver(delivery)
 
-        app.task(name=TASK, shared=False)(take)
+        class Deliver(Task):  # type: ignore[type-arg]
+            """Celery's own strategy keeps books on a task's run, and ours only hands it over."""
+
+            name = TASK
+
+            def start_strategy(self, *_: object, **__: object) -> Callable[..., None]:
+                return take
+
+        app.register_task(Deliver())
         open_inlets = self._open_inlets
 
         class Inlets(bootsteps.StartStopStep):

@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from toolrail.mailbox import Mailbox
 from toolrail.telemetry import exports
-from toolrail.transport import BEAT_SECONDS, LARGE_BYTES, START_WINDOW_SECONDS, Mailbox
+from toolrail.transport import BEAT_SECONDS, LARGE_BYTES, START_WINDOW_SECONDS
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import transport_pb2 as wire
 from toolrail.v1.catalog_pb2 import Tool

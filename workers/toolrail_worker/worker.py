@@ -14,8 +14,8 @@ from typing import NoReturn
 from toolrail.connection import Connection
 from toolrail.errors import RequestError, SetupError
 from toolrail.lifetime import Shutdown, background, first
+from toolrail.mailbox import Mailbox
 from toolrail.telemetry import exporting
-from toolrail.transport import Mailbox
 from toolrail.v1.catalog_pb2 import App, Tool
 from toolrail_worker.intake import Intake
 from toolrail_worker.pools import Pools

@@ -12,7 +12,7 @@ from typing import NoReturn
 from toolrail.connection import checked_key
 from toolrail.errors import SetupError
 from toolrail.lifetime import background
-from toolrail.transport import Mailbox
+from toolrail.mailbox import Mailbox
 from toolrail_cli.stack.children import Child
 from toolrail_cli.stack.data_dir import DataDir
 from toolrail_cli.stack.local_model import local_model

@@ -13,7 +13,8 @@ from functools import partial
 from typing import NoReturn
 
 from toolrail.lifetime import background
-from toolrail.transport import BEAT_SECONDS, Mailbox
+from toolrail.mailbox import Mailbox
+from toolrail.transport import BEAT_SECONDS
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import transport_pb2 as wire
 from toolrail.v1.catalog_pb2 import HOLDUP_KIND_OPENING, HOLDUP_KIND_TOO_LARGE
@@ -60,7 +61,7 @@ class Dispatcher:
 
     async def run(self) -> None:
         with closing(self._transfers):
-            async with background(self._queues.run()):
+            async with background(self._queues.send_for_ever(), self._queues.sweep_for_ever()):
                 await self._beat_for_ever()
 
     def send(self, flight: Flight) -> None:

@@ -13,9 +13,11 @@ from typing import NoReturn
 
 from redis import RedisError
 
-from toolrail.transport import BEAT_SECONDS, TASK, Mailbox, queue_name
+from toolrail.mailbox import Mailbox
+from toolrail.transport import BEAT_SECONDS, TASK, queue_name
 from toolrail.v1.transport_pb2 import Delivery
 from toolrail_coordinator.dispatch.flight import Flight
+from toolrail_coordinator.lull import lull
 
 _BATCH_ATTEMPTS = 64
 _BATCH_BYTES = 2**20
@@ -58,16 +60,23 @@ class Queues:
         self._has_lease = has_lease
         self._serials = count()
         self._unsent: defaultdict[str, list[Flight]] = defaultdict(list)
+        self._has_unsent = asyncio.Event()
         self._parcels: defaultdict[str, list[_Parcel]] = defaultdict(list)
 
     def put(self, flight: Flight) -> None:
-        """Send it with every other attempt at its tool that comes up in this turn of the loop."""
-        if not self._unsent:
-            asyncio.get_running_loop().call_soon(self._flush)
+        """Send it with every other attempt at its tool that comes up before the next lull."""
+        self._has_unsent.set()
         flight.is_queued = True
         self._unsent[queue_name(flight.tenant, flight.tool)].append(flight)
 
-    async def run(self) -> NoReturn:
+    async def send_for_ever(self) -> NoReturn:
+        while True:
+            await self._has_unsent.wait()
+            await lull()
+            self._has_unsent.clear()
+            self._flush()
+
+    async def sweep_for_ever(self) -> NoReturn:
         while True:
             await asyncio.sleep(BEAT_SECONDS)
             for queue in list(self._parcels):

@@ -9,7 +9,6 @@ import hashlib
 import os
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from itertools import count
 from typing import NoReturn
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -18,8 +17,8 @@ from sqlalchemy import text
 from toolrail_coordinator.store.database import Database, StoreError, columns
 
 _SECRET_BYTES = 32
-_TICK_SECONDS = 0.25
-_TICKS_PER_SWEEP = 240
+_DISCARD_SECONDS = 0.25
+_SWEEP_SECONDS = 60
 
 _ADD = text("INSERT INTO staged VALUES (:tenant, :token, :payload, :place, :chunk)")
 _READ = text("""
@@ -41,6 +40,7 @@ class Staging:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._discarded: list[tuple[str, bytes]] = []
+        self._has_discarded = asyncio.Event()
 
     async def add(self, tenant: str, token: bytes, ticket: bytes, chunk: bytes) -> bytes:
         """Add a chunk to a payload, or start one if `ticket` is empty. Gives its new ticket."""
@@ -71,19 +71,23 @@ class Staging:
     def discard(self, tenant: str, token: bytes) -> None:
         """Soon delete all that anyone has staged for an attempt."""
         self._discarded.append((tenant, token))
+        self._has_discarded.set()
 
-    async def run(self) -> NoReturn:
-        """Whatever is not discarded, because its coordinator died, say, is swept by age."""
-        ticks = count()
+    async def discard_for_ever(self) -> NoReturn:
         while True:
-            discarded, self._discarded = self._discarded, []
+            await self._has_discarded.wait()
+            self._has_discarded.clear()
+            attempts, self._discarded = columns(("tenants", "tokens"), self._discarded), []
             with suppress(StoreError):
-                if discarded:
-                    attempts = columns(("tenants", "tokens"), discarded)
-                    await self._database.execute(_DISCARD, **attempts)
-                if next(ticks) % _TICKS_PER_SWEEP == 0:
-                    await self._database.execute(_SWEEP)
-            await asyncio.sleep(_TICK_SECONDS)
+                await self._database.execute(_DISCARD, **attempts)
+            await asyncio.sleep(_DISCARD_SECONDS)
+
+    async def sweep_for_ever(self) -> NoReturn:
+        """Whatever is not discarded, because its coordinator died, say, is swept by age."""
+        while True:
+            with suppress(StoreError):
+                await self._database.execute(_SWEEP)
+            await asyncio.sleep(_SWEEP_SECONDS)
 
 
 def _parse(ticket: bytes) -> tuple[bytes, int]:

@@ -9,12 +9,17 @@ from sqlalchemy import TextClause, text
 
 from toolrail.v1.event_pb2 import Event
 from toolrail_coordinator.core.stats.tally import Tally, tallies
+from toolrail_coordinator.lull import lull
 from toolrail_coordinator.store.database import Database, Row, StoreError, columns
 from toolrail_coordinator.store.log import Append, Log
 from toolrail_coordinator.store.tallies import as_parameter, storing
 
 HOLD_SECONDS = 0.01
 """How long events that nobody is waiting for may wait for company."""
+
+PLANNED_ONCE = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off"
+"""For the writer's connection. Postgres would plan each commit anew, which costs more than running
+it. The one plan must use the indexes, though it may be made while the tables are empty."""
 
 _BATCH_BYTES = 32 * 2**20
 
@@ -49,7 +54,8 @@ _STATEMENT = """
         JOIN accepted USING (place)
         ON CONFLICT DO NOTHING
     ), emptied AS (
-        DELETE FROM inbox USING accepted WHERE session_id = id AND number <= inbox_read
+        DELETE FROM inbox USING accepted
+        WHERE session_id = ANY(CAST(:ids AS uuid[])) AND session_id = id AND number <= inbox_read
     ){more}
     SELECT place, inbox_posted, owner IS NULL FROM accepted"""
 _APPEND = text(_STATEMENT.format(more=""))
@@ -87,6 +93,7 @@ class Writer:
     async def run(self) -> NoReturn:
         while True:
             await self._due.wait()
+            await lull()
             self._due.clear()
             if self._timer:
                 self._timer.cancel()

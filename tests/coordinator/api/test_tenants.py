@@ -7,7 +7,7 @@ from tests.rig.fleet import until
 from tests.rig.model import call, script
 from tests.rig.observing import errors, refusal, results, run_step, start_step
 from toolrail.connection import Connection
-from toolrail.transport import mailbox_name
+from toolrail.mailbox import mailbox_name
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import file_pb2
 from toolrail.v1.transport_pb2 import Progress, Report

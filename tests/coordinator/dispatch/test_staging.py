@@ -137,7 +137,7 @@ async def test_what_nobody_discards_is_swept_by_age(fleet, staging):
     await staging.add("c", b"old", b"", b"1")
     await fleet.sql("UPDATE staged SET staged_at = now() - interval '1 hour' WHERE tenant = 'c'")
     await staging.add("c", b"new", b"", b"1")
-    sweeping = asyncio.ensure_future(staging.run())
+    sweeping = asyncio.ensure_future(staging.sweep_for_ever())
     await until(is_swept)
     sweeping.cancel()
 
