@@ -57,11 +57,14 @@ def to_json(value: object) -> str:
 
 def storable(text: str) -> str:
     """Text that UTF-8 can hold: a lone surrogate becomes its escape, which JSON reads back."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return text if is_storable(text) else text.encode(errors="backslashreplace").decode()
 
 
 def is_storable(text: str) -> bool:
-    return text.isascii() or storable(text) == text
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
 
 
 def chunks(payload: AnyStr) -> Iterator[AnyStr]:
