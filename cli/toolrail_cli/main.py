@@ -1,5 +1,7 @@
 """The `toolrail` command. Each command imports what it needs only when it runs."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -108,6 +110,7 @@ app.add_typer(_quotas, name="quotas")
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python's last collections would be a quarter of a command's time
     try:
         app(prog_name="toolrail")
     except ToolrailError as error:

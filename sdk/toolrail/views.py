@@ -220,4 +220,5 @@ def duration(outcome: event_pb2.Outcome) -> float | None:
     """Seconds that an attempt ran for, if its worker said."""
     if not outcome.HasField("start_time"):
         return None
-    return (outcome.end_time.ToNanoseconds() - outcome.start_time.ToNanoseconds()) / 1e9
+    start, end = outcome.start_time, outcome.end_time
+    return ((end.seconds - start.seconds) * 10**9 + end.nanos - start.nanos) / 1e9
