@@ -9,6 +9,7 @@ from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from toolrail.client import AsyncClient
 from toolrail.tls import Tls
+from toolrail.v1.event_pb2 import Event
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -110,12 +111,18 @@ class Client:
     delete_session = _blocking(AsyncClient.delete_session)
     erase_user = _blocking(AsyncClient.erase_user)
     purge_sessions = _blocking(AsyncClient.purge_sessions)
-    watch = _iterating(AsyncClient.watch)
+    _watch = _iterating(AsyncClient._watch)
     list_pending = _iterating(AsyncClient.list_pending)
     watch_pending = _iterating(AsyncClient.watch_pending)
     list_sessions = _iterating(AsyncClient.list_sessions)
     list_waiting_runs = _iterating(AsyncClient.list_waiting_runs)
     list_failed_calls = _iterating(AsyncClient.list_failed_calls)
+
+    def watch(self, session_id: str, *, after: int = 0, follow: bool = False) -> Iterator[Event]:
+        for page in self._watch(session_id, after, follow):  # each costs a turn of the other thread
+            yield from page
+
+    watch.__doc__ = AsyncClient.watch.__doc__
 
     def _await(self, awaitable: Awaitable[T]) -> T:
         async def result() -> T:

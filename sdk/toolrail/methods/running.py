@@ -118,24 +118,8 @@ class Running(Connected):
         Between them come `text_delta` and `call_progress` events, numbered 0. With `follow` it
         stays for later runs.
         """
-        shown = (0, 0)  # the reply whose deltas were last yielded, and how much of it
-
-        def request() -> api.WatchSessionRequest:
-            return api.WatchSessionRequest(session_id=session_id, after=after, follow=follow)
-
-        async for response in self._connection.stream("WatchSession", request):
-            await restore_events(self._connection, session_id, response)
-            for event in response.events:
-                if event.number:
-                    after = event.number
-                elif event.HasField("text_delta"):  # a new stream starts the reply's text again
-                    delta = event.text_delta
-                    if delta.request == shown[0]:
-                        delta.text = delta.text[shown[1] - delta.offset :]
-                        delta.offset = shown[1]
-                    if not delta.text:
-                        continue
-                    shown = (delta.request, delta.offset + len(delta.text))
+        async for page in self._watch(session_id, after, follow):
+            for event in page:
                 yield event
 
     async def cancel(self, target: Run | Call | str) -> Run:
@@ -180,6 +164,31 @@ class Running(Connected):
     ) -> api.StartRunResponse:
         request = start_request(agent, input, **options)
         return cast(api.StartRunResponse, await self._connection.call("StartRun", request))
+
+    async def _watch(
+        self, session_id: str, after: int, follow: bool
+    ) -> AsyncGenerator[list[Event]]:
+        shown = (0, 0)  # the reply whose deltas were last yielded, and how much of it
+
+        def request() -> api.WatchSessionRequest:
+            return api.WatchSessionRequest(session_id=session_id, after=after, follow=follow)
+
+        async for response in self._connection.stream("WatchSession", request):
+            await restore_events(self._connection, session_id, response)
+            page = []
+            for event in response.events:
+                if event.number:
+                    after = event.number
+                elif event.HasField("text_delta"):  # a new stream starts the reply's text again
+                    delta = event.text_delta
+                    if delta.request == shown[0]:
+                        delta.text = delta.text[shown[1] - delta.offset :]
+                        delta.offset = shown[1]
+                    if not delta.text:
+                        continue
+                    shown = (delta.request, delta.offset + len(delta.text))
+                page.append(event)
+            yield page
 
     async def _execute(self, request: api.ExecuteCallsRequest) -> batches.Batch:
         response = await self._connection.call("ExecuteCalls", request)
