@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.features import LARGE_APP, timed
+from benchmarks.features import NARROW_APP, WIDE_APP, timed
 from benchmarks.history import REPEATS, fill
 from tests.rig.console import visitor
 from tests.rig.fleet import Fleet, free_port, open_fleet
@@ -15,9 +15,9 @@ SESSIONS = 100_000
 
 
 async def pages(fleet: Fleet) -> dict[str, str]:
-    client, step = fleet.client(), [call("t0", text="x", times=100)] * 16
+    client, step = fleet.client(), [call("copy", text="x", times=100)] * 16
     oldest = await anext(client.list_sessions(user="rare"))
-    large = await client.run("narrow", script([call("t0", text="x", times=10**7)], text="Done."))
+    large = await client.run("narrow", script([call("copy", text="x", times=10**7)], text="Done."))
     long = await client.run("narrow", script(*[step] * 300, text="Done."))
     events = len(await client.events(long.session_id))
     return {
@@ -37,12 +37,12 @@ async def pages(fleet: Fleet) -> dict[str, str]:
 async def main() -> None:
     print(f"| With {SESSIONS:,} sessions | Median |\n|---|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        (app := Path(folder, "large.py")).write_text(LARGE_APP)
         async with open_fleet(Path(folder)) as fleet:
             await fill(fleet.postgres.url, SESSIONS)
             await fleet.sql("ANALYZE")  # as autovacuum would within a minute
             fleet.model.card["max_model_len"] = 10**7
-            await fleet.start(app=app)
+            await fleet.start(app=NARROW_APP)
+            await fleet.worker(WIDE_APP)
             await fleet.spawn(["gateway", "--port", port := free_port()]).says("is listening")
             async with visitor(f"http://127.0.0.1:{port}") as person:
                 for name, path in (await pages(fleet)).items():

@@ -17,28 +17,8 @@ from tests.rig.walking import small_model, walker
 from toolrail import AsyncClient
 
 REPEATS = 5
-LARGE_APP = """
-import asyncio
-
-from toolrail import Agent, Tool, tool
-
-@tool(effect="read")
-async def rest(seconds: float) -> None:
-    "Wait."
-    await asyncio.sleep(seconds)
-
-async def repeat(text, times):
-    return text * times
-
-schema = {"properties": {"text": {"type": "string"}, "times": {"type": "integer"}}}
-tools = [
-    Tool(name=f"t{n}", description="Repeat.", parameters=schema, function=repeat, effect="read")
-    for n in range(1000)
-]
-wide = Agent(name="wide", tools=tools)
-narrow = Agent(name="narrow", tools=tools[:1], max_steps=1000, max_calls=10_000, max_repeats=None)
-walker = Agent(name="walker", tools=tools[:1], model="small", max_steps=5000, max_calls=5000)
-"""
+NARROW_APP = Path(__file__).with_name("narrow_app.py")
+WIDE_APP = Path(__file__).with_name("wide_app.py")
 
 
 async def timed(work: Callable[[], Awaitable[object]], repeats: int = REPEATS) -> str:
@@ -56,7 +36,7 @@ async def runs(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, st
         assert done.status == "completed" and not any(each.error for each in done.calls)
         del fleet.model.requests[done.session_id]
 
-    small = call("t0", text="x", times=1)
+    small = call("copy", text="x", times=1)
     for name, agent, calls in [
         ("no call", "narrow", []),
         ("1 call", "narrow", [small]),
@@ -67,7 +47,7 @@ async def runs(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, st
 
 
 async def reads(fleet: Fleet, client: AsyncClient) -> AsyncIterator[tuple[str, str]]:
-    step = [call("t0", text="x", times=100)] * 16
+    step = [call("copy", text="x", times=100)] * 16
     for steps in (1, 300):
         session = (await client.run("narrow", script(*[step] * steps, text="Done."))).session_id
         events = f"{len(await client.events(session)):,} events"
@@ -129,10 +109,9 @@ async def main() -> None:
     print("| Operation | Median |\n|---|--:|")
     with tempfile.TemporaryDirectory() as folder:
         async with open_fleet(Path(folder)) as fleet:
-            (large := fleet.folder / "large.py").write_text(LARGE_APP)
             fleet.model.card["max_model_len"] = 10**7  # a summary would lose the script's place
             await fleet.start(**small_model(fleet))
-            await fleet.worker(large)
+            await fleet.worker(NARROW_APP)
             client = fleet.client()
             parts = [each(fleet, client) for each in (runs, reads, long_sessions)]
             for rows in (*parts, footprint(fleet)):

@@ -20,7 +20,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.cpu import descendants_cpu_s
-from benchmarks.features import LARGE_APP
+from benchmarks.features import NARROW_APP, WIDE_APP
 from benchmarks.interfaces import Cli, Mcp, OpenAi, interfaces
 from tests.rig.fleet import Fleet, open_fleet
 from tests.rig.model import call, script
@@ -59,7 +59,7 @@ def scripted(*steps: list[dict[str, str]], **answer: object) -> str:
 
 
 def one_step(arguments: list[dict[str, Any]]) -> str:
-    return scripted([call("t0", **each) for each in arguments])
+    return scripted([call("copy", **each) for each in arguments])
 
 
 def runs() -> Iterator[Row]:
@@ -68,7 +68,8 @@ def runs() -> Iterator[Row]:
 
     for name, arguments in _STEPS.items():
         yield row(name, "narrow", partial(one_step, arguments))
-    yield row("1 call, of an agent with 1,000 tools", "wide", partial(one_step, [_SMALL]))
+    among_many = partial(scripted, [call("t0", **_SMALL)])
+    yield row("1 call, of an agent with 1,000 tools", "wide", among_many)
     steps = [call("dump", times=850_000)], [call("fingerprint", data={"value_from": "r1"})]
     yield row("10 MB passed by reference", "courier", partial(scripted, *steps))
 
@@ -76,7 +77,9 @@ def runs() -> Iterator[Row]:
 def batches() -> Iterator[Row]:
     for name, arguments in _STEPS.items():
         yield Row(
-            f"With no agent: {name}", lambda way, _, a=arguments: way.call("t0", a), offers("call")
+            f"With no agent: {name}",
+            lambda way, _, a=arguments: way.call("copy", a),
+            offers("call"),
         )
     slow = [{"seconds": 0.2}] * 16
     yield Row(
@@ -134,7 +137,7 @@ def walker(fleet: Fleet) -> Callable[[Any], dict[str, Any]]:
         fleet.model.requests.clear()
         if is_summary(request) or (number := next(numbers)) >= STEPS:
             return {"text": "Done."}
-        made = call("t0", text=str(number), times=10)
+        made = call("copy", text=str(number), times=10)
         return {"calls": [made], "prompt_tokens": 40 * len(request["messages"])}
 
     return play
@@ -211,10 +214,9 @@ async def main(words: list[str]) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WATCHERS))
     with tempfile.TemporaryDirectory() as folder:
         async with open_fleet(Path(folder)) as fleet:
-            (large := fleet.folder / "large.py").write_text(LARGE_APP)
             fleet.model.card["max_model_len"] = 10**7  # a summary would lose the script's place
             await fleet.start(**small_model(fleet) | {"models_small_context": 32_000})
-            await fleet.worker(large)
+            await asyncio.gather(fleet.worker(NARROW_APP), fleet.worker(WIDE_APP))
             async with interfaces(fleet) as ways:
                 await report(fleet, ways, words)
 
