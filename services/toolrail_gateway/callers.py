@@ -81,6 +81,10 @@ class Caller(AsyncClient):
         request.until = UNTIL_COMMITTED
         return await self._execute(request)
 
+    async def cancel_call(self, batch: batches.Batch, number: int) -> None:
+        request = api.CancelRunRequest(session_id=batch.session_id, run_id=batch.id, call=number)
+        await self._connection.call("CancelRun", request)
+
     async def start_turn(self, request: StartTurnRequest) -> StartTurnResponse:
         return cast(StartTurnResponse, await self._connection.call("StartTurn", request))
 

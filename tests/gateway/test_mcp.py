@@ -148,6 +148,31 @@ async def test_a_clients_cancel_stops_the_call(fleet, connect, client, label, op
         assert text(await mcp.call_tool("sync_read", {"label": "next"})) == "next"
 
 
+async def test_calls_that_wait_together_run_together_and_end_apart(fleet, connect, client, label):
+    def slow():
+        return asyncio.ensure_future(mcp.call_tool("read", {"label": label, "seconds": 60}))
+
+    async with connect(f"?tools=read&conversation={label}") as mcp:
+        ahead = slow()
+        (started,) = await until(lambda: fleet.journal(label=label))
+        waiting = [slow(), slow()]
+        quick = asyncio.ensure_future(mcp.call_tool("read", {"label": "quick"}))
+        for _ in range(3):  # the three have long been in line by the time that these are answered
+            await mcp.list_tools()
+        ahead.cancel()
+        assert text(await quick) == "quick"
+        await until(lambda: len(fleet.journal(label=label)) == 3)
+
+        async def errors():
+            return [e.error for e in (await client.get_run(started["session"])).calls if e.error]
+
+        waiting[0].cancel()
+        assert await until(errors) == ["cancelled"]
+        assert not waiting[1].done()
+        waiting[1].cancel()
+        assert text(await mcp.call_tool("read", {"label": "next"})) == "next"
+
+
 async def test_a_write_that_the_client_gave_up_is_not_repeated_unasked(
     fleet, connect, client, label
 ):

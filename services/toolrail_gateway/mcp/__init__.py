@@ -1,1 +1,1 @@
-"""The catalog and the agents as an MCP server. Each `tools/call` is a batch of one call."""
+"""The catalog and the agents as an MCP server. Each `tools/call` is a call in a batch."""

@@ -41,7 +41,7 @@ class McpEndpoint:
             if not may_call(key.roles, "ListTools"):
                 message = "MCP takes a key with the role run, or read to list the tools."
                 raise RequestError("PERMISSION_DENIED", message)
-            scope["peer"] = replace(peer, owner=key.tenant if peer.user else key.id)
+            scope["peer"] = replace(peer, owner=key.tenant if peer.user else key.id, key=key.id)
             # The SDK lets a 2025 session be used only by the user that opened it.
             scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=key.id, scopes=[]))
         except RequestError as error:
