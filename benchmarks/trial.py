@@ -16,7 +16,7 @@ from benchmarks.bystanders import Bystanders, folder_on_disk
 from benchmarks.cpu import descendants_cpu_s
 from benchmarks.standings import ADDED_DELAYS, Trial
 from benchmarks.systems import SYSTEMS, Config, System
-from benchmarks.workloads import WORKLOADS, Subject, warm_up
+from benchmarks.workloads import WORKLOADS, Subject, until_quiet, warm_up
 
 WORKLOAD_TIMEOUT_S = 300
 
@@ -72,6 +72,7 @@ async def _measure(
     async with driver.connect(config) as converse:
         subject = Subject(converse, store.size, lambda: descendants_cpu_s(config.bystanders.pids))
         async with asyncio.timeout(WORKLOAD_TIMEOUT_S):
+            await until_quiet(subject.servers_cpu_s)
             await warm_up(subject, "work")
             if any(name.endswith(":write") for name in workloads):
                 await warm_up(subject, "write")

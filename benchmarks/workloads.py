@@ -46,6 +46,15 @@ def checked_rounds(sessions: list[Session]) -> list[float]:
     return [ms for each in sessions for ms in verify(each.spec, each.answer, ran)]
 
 
+async def until_quiet(cpu_s: Callable[[], float]) -> None:
+    """Servers go on starting after they first answer, which is no part of any workload."""
+    used = math.inf
+    while used > 0.25:
+        before = cpu_s()
+        await asyncio.sleep(1)
+        used = cpu_s() - before
+
+
 async def warm_up(subject: Subject, tool: str) -> None:
     checked_rounds([await session(subject, Spec(rounds=2, calls=2, tool=tool)) for _ in range(3)])
 
