@@ -66,6 +66,8 @@ def resolve(
         effort.spend_on_reading(len(source.text))
         reference = call.references.add(parameter=name, source=written)
         values[name], reference.as_text = _choose_reading(tool, arguments | values, name, source)
+        if not source.path and len(source.text) > LOGGED_CHARACTERS:
+            continue  # its JSON is no shorter
         text = write_document(values[name]) if source.path else _spell(source, reference)
         if len(text) <= LOGGED_CHARACTERS:
             reference.value = text
