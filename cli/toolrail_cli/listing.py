@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from rich.cells import cell_len, set_cell_size
 
-from toolrail_cli.terminal import brief, err, out
+from toolrail_cli.terminal import brief, err, styled
 
 T = TypeVar("T")
 
@@ -28,4 +28,4 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for place, line in enumerate(lines):
         text = "  ".join(map(set_cell_size, line, widths)).rstrip()
-        out.print(text, style=None if place else "bold")
+        print(text if place else styled(text, "bold"))
