@@ -182,8 +182,10 @@ class Run:
     calls: list[Call] = field(default_factory=list)
     step: list[Call] = field(default_factory=list)
     """The calls of the open step."""
+    memory_writes: dict[int, Mapping[str, str]] = field(default_factory=dict)
+    """By their numbers, what those that have succeeded wrote."""
     asked: list[Call] = field(default_factory=list)
-    """Those of them that a person has been asked about."""
+    """Those that a person has been asked about."""
     recent: list[Step] = field(default_factory=list)
     """The steps since the model last heard from the user or a guard."""
     hand_over: Call | None = None

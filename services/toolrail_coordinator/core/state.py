@@ -95,14 +95,13 @@ class Session:
 
     def memory(self, before: Call | None = None) -> Mapping[str, str]:
         """Working memory now, or as a call of the open step sees it."""
-        memory = self._memory
-        for call in self.run.step:
-            if call is before:
-                break
-            if call.result and call.result.outcome.memory and call.succeeded:
-                merged = {**memory, **call.result.outcome.memory}
-                memory = {key: value for key, value in merged.items() if value}
-        return memory
+        writes = self.run.memory_writes
+        if not (numbers := [each for each in writes if not before or each < before.number]):
+            return self._memory
+        merged = dict(self._memory)
+        for number in sorted(numbers):
+            merged.update(writes[number])
+        return {key: value for key, value in merged.items() if value}
 
     def apply(self, event: pb.Event) -> None:
         self.head, self.last = event.number, event
@@ -300,8 +299,10 @@ class Session:
             self.files[file.id] = file
         if result.failure.error == OUTCOME_UNKNOWN:
             self.unknown_writes.append(call)
+        if result.outcome.memory and call.succeeded:
+            run.memory_writes[call.number] = result.outcome.memory
         if all(each.result for each in reversed(run.step)):  # the last is likeliest to lack one
-            self._memory = self.memory()
+            self._memory, run.memory_writes = self.memory(), {}
             is_labelled = bool(self.pinned and self.pinned.labels_results)
             for each in run.step:
                 if each.result and each is not run.recent[-1].validation:
