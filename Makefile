@@ -66,7 +66,7 @@ record-release: $(INSTALLED)
 bench: $(INSTALLED)
 	benchmarks/run.sh $(ARGS)
 	benchmarks/run.sh $(HOT_PATHS) --systems toolrail toolrail:traced
-	benchmarks/run.sh $(HOT_PATHS) --systems toolrail langgraph langgraph:delta --delay-ms 1
+	benchmarks/run.sh $(HOT_PATHS) --systems toolrail langgraph langgraph:delta --delay-ms 1 --repeats 2
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.sizes
