@@ -13,7 +13,7 @@ from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
 from toolrail_coordinator.api.rationing import RationingService
-from toolrail_coordinator.api.reading import MESSAGE_BYTES
+from toolrail_coordinator.api.reading import MESSAGE_BYTES, find_run
 from toolrail_coordinator.api.refusals import checked_session_id
 from toolrail_coordinator.core.views import run_view
 from toolrail_coordinator.driver import Driver
@@ -127,12 +127,12 @@ class WatchingService(RationingService):
                             return api.GetRunResponse(run=view)
                 else:
                     row = await self._row(tenant, session_id)
-                    if row.is_frozen:
-                        return await super().get_run(tenant, request)
-                    if row.status not in statuses or request.run_id not in ("", row.run_id):
-                        response = await super().get_run(tenant, request)
-                        if response.run.status not in not_yet:
-                            return response
+                    is_latest = request.run_id in ("", row.run_id)
+                    if row.is_frozen or row.status not in statuses or not is_latest:
+                        async with self._folded(tenant, row) as session:
+                            view = run_view(session, find_run(session, request.run_id))
+                        if row.is_frozen or view.status not in not_yet:
+                            return api.GetRunResponse(run=view)
                 await changed.wait()
 
     async def _post(self, tenant: str, session_id: str, command: pb.Event) -> None:
