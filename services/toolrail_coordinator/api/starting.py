@@ -27,7 +27,7 @@ from toolrail_coordinator.api.seeding import check_seed
 from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.api.watching import WatchingService
 from toolrail_coordinator.core.catalog import CatalogError
-from toolrail_coordinator.core.toolbox import Toolbox, matches
+from toolrail_coordinator.core.toolbox import Toolbox, matching
 from toolrail_coordinator.core.turns import find
 from toolrail_coordinator.owner import Owner
 from toolrail_coordinator.parts import Parts
@@ -173,7 +173,7 @@ class StartingService(WatchingService):
 
 def _check_narrowing(toolbox: Toolbox, tools: pb.ToolNames) -> None:
     for each in tools.names:
-        if each not in toolbox.tools and not any(matches(name, [each]) for name in toolbox.tools):
+        if not matching(toolbox.tools, each):
             raise invalid(
                 f"`tools` names {each[:100]!r}, which agent {toolbox.agent.name!r} lacks."
             )

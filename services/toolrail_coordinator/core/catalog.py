@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count
 
@@ -13,7 +13,7 @@ from toolrail.v1.catalog_pb2 import EFFECT_READ, Agent, App, Holdup, Tool
 from toolrail_coordinator.core import built_ins
 from toolrail_coordinator.core.schemas import UncheckedError, compile_schema
 from toolrail_coordinator.core.scopes import Offer
-from toolrail_coordinator.core.toolbox import Toolbox, matches
+from toolrail_coordinator.core.toolbox import Toolbox, matching
 from toolrail_coordinator.core.weights import levels
 
 MAX_SCHEMA_BYTES = 2**20
@@ -178,7 +178,7 @@ class Catalog:
         known = toolbox.tools if toolbox else self._callable()
         chosen: dict[str, Tool] = {}
         for entry in dict.fromkeys(scope.tools or (["*"] if toolbox else [])):
-            found = {name: tool for name, tool in known.items() if _is_in_scope(name, entry)}
+            found = {name: known[name] for name in _in_scope(known, entry)}
             if not (found or entry in ("*", "agent:*")):
                 owner = f"agent {scope.agent!r} lacks" if toolbox else "no worker has published"
                 raise CatalogError(f"`tools` names {entry[:100]!r}, which {owner}.")
@@ -206,7 +206,7 @@ class Catalog:
         if not entry.endswith(".*"):
             return [self._tools[entry]] if entry in self._tools else []
         hidden = self._validators()
-        names = sorted(name for name in self._tools.keys() - hidden if matches(name, [entry]))
+        names = sorted(matching(self._tools.keys() - hidden, entry))
         return [self._tools[name] for name in names]
 
 
@@ -214,10 +214,10 @@ def _fitness(version: Version) -> tuple[bool, int]:
     return (True, -version.app.servers_without_tools) if version.workers else (False, 0)
 
 
-def _is_in_scope(name: str, entry: str) -> bool:
+def _in_scope(names: Collection[str], entry: str) -> list[str]:
     if entry in ("*", "agent:*"):
-        return name.startswith("agent:") == (entry == "agent:*")
-    return matches(name, [entry])
+        return [name for name in names if name.startswith("agent:") == (entry == "agent:*")]
+    return matching(names, entry)
 
 
 def check_app(app: App) -> None:

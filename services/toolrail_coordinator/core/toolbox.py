@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from itertools import chain, islice, zip_longest
+from itertools import chain, zip_longest
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.catalog_pb2 import BUILT_IN_SUB_AGENT, Agent, Tool
@@ -24,9 +24,11 @@ _MOST_KEPT = 40
 _TOOL_TOKENS = 40
 
 
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    """Whether it is one of the names, or in one of the namespaces, such as "github.*"."""
-    return any(name.startswith(p[:-1]) if p.endswith(".*") else name == p for p in patterns)
+def matching(names: Collection[str], entry: str) -> list[str]:
+    """Those that a name or a namespace, such as "github.*", stands for."""
+    if entry.endswith(".*"):
+        return [name for name in names if name.startswith(entry[:-1])]
+    return [entry] if entry in names else []
 
 
 class Toolbox:
@@ -56,27 +58,21 @@ class Toolbox:
 
     def add(self, session: Session, names: Collection[str]) -> pb.Event | None:
         """Bring those of the names into view that the run may use."""
-        new = [
-            n for n in dict.fromkeys(names) if n not in session.tools and self._allows(session, n)
-        ]
+        addable = set(self._allowed(session)).difference(session.tools)
+        new = [name for name in dict.fromkeys(names) if name in addable]
         return pb.Event(tools_added=show_tools([self.tools[n] for n in new])) if new else None
 
     def search(self, session: Session, call: Call) -> list[str]:
         query = json.loads(call.made.arguments)["query"]
-        return list(islice(self._ranked(session, query), FOUND_AT_ONCE))
+        allowed = set(self._allowed(session))
+        return [name for name in self._ranked(query) if name in allowed][:FOUND_AT_ONCE]
 
     def _allowed(self, session: Session) -> list[str]:
-        return [name for name in self.tools if self._allows(session, name)]
-
-    def _allows(self, session: Session, name: str) -> bool:
-        if not (tool := self.tools.get(name)):
-            return False
-        started = session.run.started
-        if tool.built_in == BUILT_IN_SUB_AGENT:
-            depth = started.parent.allowance.depth if started.HasField("parent") else 1
-            if not (depth and self.agent.max_depth):
-                return False
-        return all(matches(name, each.names) for each in session.run.narrowings)
+        names, started = _narrowed(self.tools, session), session.run.started
+        depth = started.parent.allowance.depth if started.HasField("parent") else 1
+        if depth and self.agent.max_depth:
+            return list(names)
+        return [name for name in names if self.tools[name].built_in != BUILT_IN_SUB_AGENT]
 
     def _most_relevant(
         self, session: Session, allowed: list[str], places: int, tokens: float
@@ -89,7 +85,7 @@ class Toolbox:
 
         query = run.joined[-1].input.input if run.joined else run.started.input
         known.difference_update(kept)
-        in_order = dict.fromkeys(chain(self._ranked(session, query), session.tools, allowed))
+        in_order = dict.fromkeys(chain(self._ranked(query), session.tools, allowed))
         ranked = [name for name in in_order if name in known][
             : max(places - len(kept), places // 2)
         ]
@@ -103,9 +99,8 @@ class Toolbox:
             chosen.add(name)
         return [name for name in allowed if name in chosen]  # in one order, for the server's cache
 
-    def _ranked(self, session: Session, query: str) -> Iterable[str]:
-        ranked = self._index.rank(query, len(self.tools))
-        return (name for name in ranked if self._allows(session, name))
+    def _ranked(self, query: str) -> Iterable[str]:
+        return self._index.rank(query, len(self.tools))
 
     @cached_property
     def _index(self) -> Index:
@@ -114,12 +109,21 @@ class Toolbox:
 
 def is_too_wide(session: Session) -> bool:
     """Whether input that joined the run has ruled out a tool that is in view."""
+    if not session.run.narrowings:
+        return False
+    left = _narrowed(session.tools, session)
     return any(
-        not matches(name, each.names)
-        for each in session.run.narrowings
+        name not in left and (tool.contract or tool.built_in == BUILT_IN_SUB_AGENT)
         for name, tool in session.tools.items()
-        if tool.contract or tool.built_in == BUILT_IN_SUB_AGENT
     )
+
+
+def _narrowed(names: Collection[str], session: Session) -> Collection[str]:
+    """Those that are in each of the run's narrowings, in their order."""
+    for narrowing in session.run.narrowings:
+        kept = {name for entry in narrowing.names for name in matching(names, entry)}
+        names = {name: None for name in names if name in kept}
+    return names
 
 
 def _within_allowance(pinned: pb.AgentPinned, started: pb.RunStarted) -> pb.AgentPinned:

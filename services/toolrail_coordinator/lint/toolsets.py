@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from toolrail.v1.catalog_pb2 import Agent, App, Tool
-from toolrail_coordinator.core.toolbox import matches
+from toolrail_coordinator.core.toolbox import matching
 from toolrail_coordinator.lint.findings import Finding
 from toolrail_coordinator.lint.language import pairs, sentences, terms, words
 from toolrail_coordinator.lint.parameters import Parameter
@@ -72,10 +72,8 @@ def overlapping_tools(app: App) -> Iterator[Finding]:
 
 def _entries(agent: Agent, app: App) -> set[str]:
     """Its tools and sub-agents, with the namespaces of this app spelt out."""
-    entries: set[str] = set()
-    for entry in agent.tools:
-        entries |= {tool.name for tool in app.tools if matches(tool.name, [entry])} or {entry}
-    return entries
+    names = {tool.name for tool in app.tools}
+    return {name for entry in agent.tools for name in matching(names, entry) or [entry]}
 
 
 def _sub_agents(app: App) -> dict[str, Agent]:
@@ -117,4 +115,5 @@ def _overlap(first: _Purpose, second: _Purpose) -> bool:
 
 
 def _likeness(first: set[str], second: set[str]) -> float:
-    return len(first & second) / (len(first | second) or 1)
+    shared = len(first & second)
+    return shared and shared / (len(first) + len(second) - shared)
