@@ -9,6 +9,11 @@ from toolrail_cli.terminal import brief, out
 _SECONDS = 1
 
 
+def describe(progress: CallProgress) -> str:
+    done = f"{progress.fraction:.0%} " if progress.HasField("fraction") else ""
+    return done + brief(progress.message)
+
+
 class ProgressLines:
     """The first is printed at once, and then each call's latest once a second."""
 
@@ -24,10 +29,7 @@ class ProgressLines:
 
     def flush(self) -> None:
         for call, each in self._unprinted.items():
-            done = f" {each.fraction:.0%}" if each.HasField("fraction") else ""
-            out.print(
-                f"  … {call} {self._names.get(call, '')}{done} {brief(each.message)}", style="dim"
-            )
+            out.print(f"  … {call} {self._names.get(call, '')} {describe(each)}", style="dim")
         self._unprinted.clear()
 
     def _tick(self) -> None:

@@ -19,6 +19,7 @@ from toolrail.v1.event_pb2 import CallProgress
 from toolrail.v1.transport_pb2 import Attempt
 from toolrail_cli import documents
 from toolrail_cli.foreground.given import Given
+from toolrail_cli.progress_lines import describe
 from toolrail_cli.terminal import brief, err, inert, print_json
 from toolrail_worker.runner.app import load_app
 
@@ -87,8 +88,7 @@ def _save(files: list[File], folder: Path) -> None:
 
 
 def _print_progress(progress: CallProgress) -> None:
-    done = f"{progress.fraction:.0%} " if progress.HasField("fraction") else ""
-    err.print(f"… {done}{brief(progress.message)}", style="dim")
+    err.print(f"… {describe(progress)}", style="dim")
 
 
 def _traceback_of(error: Exception) -> list[str]:
