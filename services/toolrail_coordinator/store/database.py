@@ -26,6 +26,8 @@ _BEGIN_HASHING = """
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _WAIT_SECONDS = 30
 _CLOSING_SECONDS = 2
+_PLAN_SECONDS = 10
+"""A plan that was made while a table was tiny would go on scanning it until the next ANALYZE."""
 
 
 class Row(asyncpg.Record):
@@ -111,7 +113,9 @@ class Database:
             raise
 
     async def _open(self) -> "_Connection":
-        connection: _Connection = await self.connect(record_class=Row)
+        connection: _Connection = await self.connect(
+            record_class=Row, max_cached_statement_lifetime=_PLAN_SECONDS
+        )
         try:
             if self._setup:
                 await connection.execute(self._setup)
