@@ -5,7 +5,7 @@ import ipaddress
 import logging
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 from starlette.applications import Starlette
@@ -14,7 +14,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 
 from toolrail.connection import Channels
-from toolrail.lifetime import Shutdown, background
+from toolrail.lifetime import Shutdown
 from toolrail_gateway.console.routes import console
 from toolrail_gateway.guarding import Guard
 from toolrail_gateway.mcp.http import McpEndpoint
@@ -53,15 +53,11 @@ async def serve_until(stopping: asyncio.Event, settings: Settings, listener: soc
             server_header=False,
             proxy_headers=False,
             ssl_context_factory=(lambda *_: tls.context()) if tls else None,
-        )
+        ),
+        stopping,
     )
-
-    async def stop() -> None:
-        await stopping.wait()
-        server.should_exit = True
-
     try:
-        async with mcp.running(), background(stop()):
+        async with mcp.running():
             await server.serve([listener])
     finally:
         await channels.close()
@@ -80,6 +76,17 @@ def routes(
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, stopping: asyncio.Event) -> None:
+        super().__init__(config)
+        self._stopping = stopping
+
+    async def main_loop(self) -> None:
+        """Uvicorn's own wakes ten times a second, to see whether it should stop."""
+        while not self._stopping.is_set():
+            await self.on_tick(0)  # sets the Date header
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), 1)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """They are `Shutdown`'s."""

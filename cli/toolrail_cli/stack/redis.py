@@ -33,6 +33,7 @@ def redis(sockets: Path, log: Path, *arguments: str) -> Iterator[Redis]:
         *("--unixsocket", str(path)),
         *("--unixsocketperm", "600"),
         *("--save", ""),
+        *("--hz", "5"),  # its housekeeping is most of what it does when idle
         *arguments,
     ]
     # Redis exits if it does not know the environment's locale, and loads any dump.rdb in its cwd.
