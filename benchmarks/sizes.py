@@ -46,7 +46,7 @@ class Row:
     """Given an interface, and what `prepare` gave."""
     takes: Callable[[Any], bool]
     prepare: Work | None = None
-    repeats: int = 5
+    repeats: int = 3
 
 
 def offers(*operations: str) -> Callable[[Any], bool]:
@@ -100,7 +100,7 @@ def sessions(fleet: Fleet, client: AsyncClient) -> Iterator[Row]:
 
     for name, arguments in _STEPS.items():
         prepare = partial(with_step, arguments)
-        yield Row(f"Reading a session with {name}", read, offers("read"), prepare, repeats=3)
+        yield Row(f"Reading a session with {name}", read, offers("read"), prepare)
 
     walked: list[str] = []
 
@@ -117,7 +117,7 @@ def sessions(fleet: Fleet, client: AsyncClient) -> Iterator[Row]:
     yield Row(
         f"A run of {long}", lambda *_: walk(), lambda way: is_client(way) and not walked, repeats=1
     )
-    yield Row(f"Reading a session of {long}", read, offers("read"), walk, repeats=3)
+    yield Row(f"Reading a session of {long}", read, offers("read"), walk)
     yield Row(
         f"Watching it from the start, {long}",
         lambda way, session: way.watch(session),
