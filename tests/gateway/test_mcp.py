@@ -210,6 +210,24 @@ async def test_a_call_that_needs_approval_waits_for_it(fleet, connect, client, l
         assert text(await calling) == label
 
 
+async def test_each_call_of_a_batch_hears_of_its_own_approval(connect, client, label):
+    waiting = asyncio.Queue()
+
+    def guarded(name):
+        async def note(*_):
+            waiting.put_nowait(name)
+
+        return mcp.call_tool("guarded_write", {"label": label + name}, progress_callback=note)
+
+    async with connect(f"?tools=guarded_write&conversation={label}") as mcp:
+        calling = {name: asyncio.ensure_future(guarded(name)) for name in "abc"}
+        for _ in calling:
+            arguments = {"label": label + (name := await waiting.get())}
+            (pending,) = [e async for e in client.list_pending() if e.arguments == arguments]
+            await client.approve(pending, by="boss")
+            assert text(await calling[name]) == label + name
+
+
 async def test_a_waiting_call_holds_up_no_other_tenants_conversation(fleet, connect, client, label):
     async def pending():
         return [each async for each in client.list_pending() if each.arguments == {"label": label}]

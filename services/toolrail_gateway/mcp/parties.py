@@ -13,7 +13,7 @@ from toolrail.lifetime import background
 from toolrail.requesting import as_json
 from toolrail.telling import awaited
 from toolrail.v1.event_pb2 import CallProgress, Event
-from toolrail.views import Call, RunStatus
+from toolrail.views import Call, Run
 from toolrail_gateway.callers import Caller
 
 Report = Callable[[float, float | None, str | None], Awaitable[None]]
@@ -125,13 +125,9 @@ class Party:
             self._is_answered.set()
         is_followed = len(sent) > 1 or sent[0].report
         async with background(self._follow(caller, batch)) if is_followed else nullcontext():
-            batch = await caller.finish(batch)
-            if batch.status == RunStatus.WAITING:
-                await self._tell_of_waiting(batch)
-                batch = await caller.finish(batch, wait_for_people=True)
-        return batch.calls
+            return (await caller.finish(batch, wait_for_people=True)).calls
 
-    async def _tell_of_waiting(self, batch: Batch) -> None:
+    async def _tell_of_waiting(self, batch: Run) -> None:
         for call in batch.calls:
             # What a sub-agent waits for is a call of another session.
             is_below = call.child_session_id and not call.proto.ended
@@ -141,7 +137,7 @@ class Party:
                 await self._sent[call.proto.call.id].tell(CallProgress(message=message))
 
     async def _follow(self, caller: Caller, batch: Batch) -> None:
-        """For progress, and so that no result waits for a slower call's."""
+        """For progress and waits, and so that no result waits for a slower call's."""
         numbered: dict[int, Member] = {}
 
         async def take(event: Event) -> None:
@@ -151,6 +147,8 @@ class Party:
                     member.is_numbered.set()
             if member := numbered.get(event.call_progress.call):
                 await member.tell(event.call_progress)
+            if numbered and event.HasField("run_waiting"):
+                await self._tell_of_waiting(await caller.get_run(batch.session_id, run_id=batch.id))
             if member := numbered.get(event.call_ended.call):
                 member.end(await caller.get_call(batch.session_id, member.number))
 
