@@ -12,9 +12,12 @@ pytestmark = pytest.mark.slow
 OWN_APP = """
 from toolrail import Context, File, tool
 
+audit = open("audit.txt", "a")
+
 @tool(effect="read")
 def shout(ctx: Context, note: File, times: int) -> dict:
     print("printed")
+    audit.write("never flushed")
     ctx.progress("Half \\x1b[2J", 0.5)
     return {"loud": File(note.data.upper() * (6 // times), "text/plain"), "by": ctx.user}
 """
@@ -29,6 +32,7 @@ async def test_a_tool_runs_here_with_given_arguments(tmp_path):
     assert (status, json.loads(out)["by"]) == (0, "c-17")
     assert err.startswith("printed\n… 50% Half \\x1b[2J\n")
     assert [each.read_text() for each in (tmp_path / "out").iterdir()] == ["HIHI"]
+    assert (tmp_path / "audit.txt").read_text() == "never flushed"
 
     status, out, err = await toolrail(*command, '{"times": 0}', cwd=tmp_path)
     assert (status, out, err.count('  File "')) == (1, "", 1)

@@ -1,5 +1,7 @@
 """Running the call, and saying what became of it."""
 
+import atexit
+import gc
 import mimetypes
 import re
 import sys
@@ -27,6 +29,7 @@ _OURS = re.compile(r"(asyncio|toolrail(_cli|_coordinator|_worker)?)\.")
 
 
 def find_tool(app: str, name: str) -> Tool[..., Any]:
+    atexit.unregister(gc.freeze)  # only the last collections flush a file that the app leaves open
     with redirect_stdout(sys.stderr):
         tools = load_app(app).tools
     if name not in tools:
