@@ -19,6 +19,8 @@ from toolrail_gateway.callers import Caller
 Report = Callable[[float, float | None, str | None], Awaitable[None]]
 
 _LEAST_PROGRESS = 1e-6
+_RECORDING_SECONDS = 0.02
+"""A batch's calls get their numbers a moment after it is accepted."""
 _MOST_MEMBERS = 64
 _MOST_CHARACTERS = 2**20
 """Of arguments, so that calls which each fit in a request never fail together."""
@@ -34,9 +36,6 @@ class Member:
     arguments: object
     report: Report | None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    number: int = 0
-    """Of its call, once the party has seen that."""
-    is_numbered: asyncio.Event = field(default_factory=asyncio.Event)
     ended: asyncio.Future[Call] = field(default_factory=asyncio.Future)
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     """It holds the request's trace."""
@@ -100,9 +99,11 @@ class Party:
     async def cancel(self, member: Member, batch: Batch) -> None:
         if len(self._sent) == 1:
             await member.caller.cancel(batch)
-        else:
-            await member.is_numbered.wait()
-            await member.caller.cancel_call(batch, member.number)
+            return
+        while not (calls := (await member.caller.get_run(batch.session_id, run_id=batch.id)).calls):
+            await asyncio.sleep(_RECORDING_SECONDS)
+        (own,) = (each for each in calls if each.proto.call.id == member.id)
+        await member.caller.cancel_call(batch, own.number)
 
     async def _see_through(self, after_seconds: float) -> None:
         await asyncio.sleep(after_seconds)
@@ -143,14 +144,13 @@ class Party:
         async def take(event: Event) -> None:
             for made in event.model_replied.calls:
                 if member := self._sent.get(made.id):
-                    numbered[made.number], member.number = member, made.number
-                    member.is_numbered.set()
+                    numbered[made.number] = member
             if member := numbered.get(event.call_progress.call):
                 await member.tell(event.call_progress)
             if numbered and event.HasField("run_waiting"):
                 await self._tell_of_waiting(await caller.get_run(batch.session_id, run_id=batch.id))
-            if member := numbered.get(event.call_ended.call):
-                member.end(await caller.get_call(batch.session_id, member.number))
+            if member := numbered.get(number := event.call_ended.call):
+                member.end(await caller.get_call(batch.session_id, number))
 
         with suppress(RequestError):  # the results do not depend on it
             so_far = (await caller.get_excerpt(batch.session_id)).events
