@@ -34,7 +34,10 @@ class Row(asyncpg.Record):
     """Its columns are attributes too."""
 
     def __getattr__(self, name: str) -> Any:
-        return self[name]
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"The row has no column {name!r}.") from None
 
 
 if TYPE_CHECKING:

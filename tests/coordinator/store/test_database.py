@@ -19,6 +19,7 @@ async def test_a_name_may_be_used_twice_and_a_value_stays_text(database):
     query = text("SELECT CAST(:a AS text) AS one, CAST(:b AS text) || :a AS two, '100%' AS three")
     (row,) = await database.execute(query, b=":a $1 %s ", a="';")
     assert (row.one, row.two, row.three) == ("';", ":a $1 %s ';", "100%")
+    assert not hasattr(row, "four")
 
 
 async def test_any_number_of_statements_share_its_connections(database):
