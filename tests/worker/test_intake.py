@@ -60,3 +60,32 @@ def test_a_redis_url_keeps_its_login_database_and_certificate_check():
     settings = broker_settings("rediss://me:p%40ss@cache.example:7000/3")
     assert settings["broker_url"] == "redis://me:p%40ss@cache.example:7000/3"
     assert settings["broker_use_ssl"]["ssl_cert_reqs"].name == "CERT_REQUIRED"
+
+
+MANY_TOOLS = """
+from toolrail import Tool
+
+async def answer():
+    return "ran"
+
+for number in range(250):
+    globals()[f"t{number}"] = Tool(
+        name=f"t{number}", description="Runs.", parameters={"type": "object"},
+        function=answer, effect="read",
+    )
+"""
+
+
+async def test_each_of_many_queues_is_taken_from_before_and_after_a_reconnection(own_fleet):
+    fleet = own_fleet
+    (app := fleet.folder / "many.py").write_text(MANY_TOOLS)
+    await fleet.start(app=str(app))
+    calls = [
+        {"id": f"c{n}", "type": "function", "function": {"name": f"t{n}", "arguments": "{}"}}
+        for n in range(250)
+    ]
+    for _ in range(2):
+        batch = await fleet.client().execute(calls, tools=["*"])
+        assert [each.result for each in batch.calls] == ["ran"] * 250
+        fleet.stop_redis()
+        fleet.start_redis()

@@ -5,11 +5,13 @@ them to their contract.
 """
 
 import base64
+import math
 import os
 import ssl
 import threading
+import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
@@ -30,7 +32,17 @@ from toolrail_worker.frames import Lane
 from toolrail_worker.pools import Pool, Pools
 
 SHARED_CALLS = 4096
+_QUEUES_A_CHANNEL, _MOST_CHANNELS = 100, 10
 _NO_QUEUE = "toolrail.unused."
+
+
+@dataclass
+class _Tap:
+    """Queues that are popped from together."""
+
+    queues: list[Queue] = field(default_factory=list)
+    channel: Any = None
+    consumer: Any = None
 
 
 @dataclass
@@ -38,11 +50,9 @@ class _Inlet:
     """One pool's queues. Each count is written by one thread only."""
 
     pool: Pool
-    queues: list[Queue]
+    taps: list[_Tap]
     taken: int = 0
     freed: int = 0
-    channel: Any = None
-    consumer: Any = None
 
     @property
     def held(self) -> int:
@@ -55,11 +65,13 @@ class Intake:
         self._worker = worker
         self._processes = pools.processes
         self._tenant = tenant
-        self._inlets = [_Inlet(p, self._queues(p)) for p in pools.all if p.tools or p.can_change]
-        self._inlet_of = {tool.name: each for each in self._inlets for tool in each.pool.tools}
+        self._inlets = [_Inlet(p, _taps_for(p)) for p in pools.all if p.tools or p.can_change]
+        self._inlet_of: dict[str, _Inlet] = {}
         self._isolated = [each for each in self._inlets if each.pool.lane == Lane.ISOLATED]
         self._hub: Any = None
         self._is_open = True
+        for inlet in self._inlets:
+            self._requeue(inlet.pool)
         pools.listeners.append(self._wake)
         pools.on_relisting.append(self._requeue)
 
@@ -104,21 +116,19 @@ class Intake:
 
     @property
     def is_waiting_for_a_message(self) -> bool:
-        return any(each.channel and each.channel._in_poll for each in self._inlets)
-
-    def _queues(self, pool: Pool) -> list[Queue]:
-        """Given none, Celery would take from its default queue, which may be the app's own."""
-        names = [queue_name(self._tenant, tool) for tool in pool.tools] or [
-            _NO_QUEUE + str(id(pool))
-        ]
-        return [Queue(name, no_declare=True, no_ack=True) for name in names]
+        return any(t.channel and t.channel._in_poll for each in self._inlets for t in each.taps)
 
     def _requeue(self, pool: Pool) -> None:
         (inlet,) = (each for each in self._inlets if each.pool is pool)
         self._inlet_of.update({tool.name: inlet for tool in pool.tools})
-        inlet.queues = self._queues(pool)
-        if self._hub:
-            self._hub.call_soon(_consume_its_queues, inlet)
+        names = [queue_name(self._tenant, tool) for tool in pool.tools]
+        for place, tap in enumerate(inlet.taps):
+            its = [each for each in names if zlib.crc32(each.encode()) % len(inlet.taps) == place]
+            # Given none, Celery would take from its default queue, which may be the app's own.
+            its = its or [_NO_QUEUE + str(id(tap))]
+            tap.queues = [Queue(name, no_declare=True, no_ack=True) for name in its]
+            if self._hub:
+                self._hub.call_soon(_consume_its_queues, tap)
 
     def _app(self, deliver: Callable[[Delivery], object]) -> Any:
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
@@ -137,7 +147,7 @@ class Intake:
                 "health_check_interval": 3,
             },
             accept_content=["json"],
-            task_queues=self._inlets[0].queues,
+            task_queues=self._inlets[0].taps[0].queues,
             task_ignore_result=True,
             worker_enable_remote_control=False,
             worker_disable_rate_limits=True,
@@ -174,27 +184,27 @@ class Intake:
         return app
 
     def _open_inlets(self, consumer: Any) -> None:
-        """Give each inlet a channel of its own, at every connection. The first has Celery's."""
+        """Give each tap a channel of its own, at every connection. The first has Celery's."""
         self._hub = consumer.hub
-        first, *others = self._inlets
-        self._throttle(first, consumer.task_consumer.channel)
+        (inlet, first), *others = [(each, tap) for each in self._inlets for tap in each.taps]
+        self._throttle(inlet, first, consumer.task_consumer.channel)
         first.consumer = consumer.task_consumer
-        for inlet in others:
-            self._throttle(inlet, consumer.connection.channel())
-            inlet.consumer = consumer.app.amqp.TaskConsumer(
-                inlet.channel, queues=inlet.queues, on_message=consumer.create_task_handler()
+        for its_inlet, tap in others:
+            self._throttle(its_inlet, tap, consumer.connection.channel())
+            tap.consumer = consumer.app.amqp.TaskConsumer(
+                tap.channel, queues=tap.queues, on_message=consumer.create_task_handler()
             )
-            inlet.consumer.consume()
-        if first.pool.can_change:  # Celery knows only the queues that it was started with
+            tap.consumer.consume()
+        if inlet.pool.can_change:  # Celery knows only the queues that it was started with
             _consume_its_queues(first)
 
-    def _throttle(self, inlet: _Inlet, channel: Any) -> None:
+    def _throttle(self, inlet: _Inlet, tap: _Tap, channel: Any) -> None:
         def can_consume() -> bool:
             # A pop that has been sent is always read, or its message would be stranded here.
             is_ready = self._is_open and bool(inlet.pool.runners)
             return (is_ready and self._room(inlet) > 0) or bool(channel._in_poll)
 
-        inlet.channel, channel.qos.can_consume = channel, can_consume
+        tap.channel, channel.qos.can_consume = channel, can_consume
 
     def _room(self, inlet: _Inlet) -> int:
         if inlet.pool.lane == Lane.SHARED:
@@ -207,14 +217,23 @@ class Intake:
             self._hub.call_soon(lambda: None)  # it then looks again
 
 
-def _consume_its_queues(inlet: _Inlet) -> None:
-    wanted = {each.name: each for each in inlet.queues}
-    had = {each.name for each in inlet.consumer.queues}
+def _taps_for(pool: Pool) -> list[_Tap]:
+    """A pop costs Redis and us in proportion to its queues, so many are split among several.
+
+    Each tap may take one message too many, which only the shared lane has room for.
+    """
+    wanted = math.ceil(len(pool.tools) / _QUEUES_A_CHANNEL) if pool.lane == Lane.SHARED else 1
+    return [_Tap() for _ in range(min(max(wanted, 1), _MOST_CHANNELS))]
+
+
+def _consume_its_queues(tap: _Tap) -> None:
+    wanted = {each.name: each for each in tap.queues}
+    had = {each.name for each in tap.consumer.queues}
     for name in had - wanted.keys():
-        inlet.consumer.cancel_by_queue(name)
+        tap.consumer.cancel_by_queue(name)
     for name in wanted.keys() - had:
-        inlet.consumer.add_queue(wanted[name])
-    inlet.consumer.consume()
+        tap.consumer.add_queue(wanted[name])
+    tap.consumer.consume()
 
 
 class _QuickToReconnect(Consumer):
