@@ -39,7 +39,7 @@ from toolrail_coordinator.store.quotas import Quotas
 from toolrail_coordinator.store.rates import Rates
 from toolrail_coordinator.store.restores import notice_restore
 from toolrail_coordinator.store.staging import Staging
-from toolrail_coordinator.store.writer import PLANNED_ONCE, Writer
+from toolrail_coordinator.store.writer import CONNECTION_SETUP, Writer
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ async def open_coordinator(settings: Settings) -> AsyncIterator[Coordinator]:
         stack.enter_context(exporting("coordinator"))
         stack.enter_context(checking_apart())
         database, upkeep = Database(settings.database_url), Database(settings.database_url, 3)
-        appending = Database(settings.database_url, 1, setup=PLANNED_ONCE)
+        appending = Database(settings.database_url, 1, setup=CONNECTION_SETUP)
         for each in (database, upkeep, appending):
             stack.push_async_callback(each.close)
         mailbox = Mailbox(settings.redis_url, me)

@@ -17,9 +17,13 @@ from toolrail_coordinator.store.tallies import as_parameter, storing
 HOLD_SECONDS = 0.01
 """How long events that nobody is waiting for may wait for company."""
 
-PLANNED_ONCE = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off"
-"""For the writer's connection. Postgres would plan each commit anew, which costs more than running
-it. The one plan must use the indexes, though it may be made while the tables are empty."""
+CONNECTION_SETUP = """
+    -- Planning each commit anew would cost more than running it. The one plan must use the
+    -- indexes, though it may be made while the tables are empty.
+    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off;
+    -- Every session waits while a large result is compressed, and this takes half the time.
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"""
 
 _BATCH_BYTES = 32 * 2**20
 
