@@ -136,12 +136,16 @@ class Mailbox:
                 popped = await connection.read_response()
                 self._heard_at = time.monotonic()
                 for mail in popped[1] if popped else ():
-                    try:
-                        receive(mail) if mail else self._echoed.set()
-                    except DecodeError:
-                        logger.warning(
-                            "Dropped mail that is not Toolrail's. Who else uses this Redis?"
-                        )
+                    self._open(mail, receive)
+
+    def _open(self, mail: bytes, receive: Callable[[bytes], None]) -> None:
+        if not mail:
+            self._echoed.set()
+            return
+        try:
+            receive(mail)
+        except DecodeError:
+            logger.warning("Dropped mail that is not Toolrail's. Who else uses this Redis?")
 
     async def _send(self, connection: Any) -> NoReturn:
         commands: list[tuple[Any, ...]] = [("CLIENT", "REPLY", "OFF")]
@@ -161,8 +165,12 @@ class Mailbox:
         while True:
             self._echoed.clear()
             self.push(self._name, b"")
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await self._echoed.wait()
+            for _ in range(_PATIENCE_SECONDS):  # one by one, so that our own pause counts as one
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(1):
+                        await self._echoed.wait()
+            if not self._echoed.is_set():
+                raise TimeoutError
             if self._is_lost:
                 logger.warning("Redis is back.")
                 self._is_lost = False
