@@ -243,7 +243,7 @@ class Owner:
                 log_about(lease.session_id, driver.log.session.run.started.traceparent)
                 await driver.drive()
                 if driver.log.committed == driver.log.session.head:
-                    self.folds.keep(lease.tenant, driver.log.session)
+                    self.folds.put_to_rest(lease.tenant, driver.log.session)
         except* (LeaseLostError, StoreError):
             pass
         except* NewerFormatError as errors:

@@ -5,7 +5,7 @@ run. It reads from the driver where this coordinator owns the session, and other
 """
 
 from collections.abc import AsyncIterator, Container, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 from toolrail.abridged import outcome_of
@@ -129,7 +129,10 @@ class WatchingService(RationingService):
                     row = await self._row(tenant, session_id)
                     is_latest = request.run_id in ("", row.run_id)
                     if row.is_frozen or row.status not in statuses or not is_latest:
-                        async with self._folded(tenant, row) as session:
+                        rested = self._folds.just_rested(tenant, row)
+                        async with (
+                            nullcontext(rested) if rested else self._folded(tenant, row)
+                        ) as session:
                             view = run_view(session, find_run(session, request.run_id))
                         if row.is_frozen or view.status not in not_yet:
                             return api.GetRunResponse(run=view)

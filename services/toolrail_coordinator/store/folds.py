@@ -1,4 +1,4 @@
-"""Long sessions that were folded here a moment ago, so that the next use need not read it all.
+"""Sessions that were folded here a moment ago, so that the next use need not read it all.
 
 This is only a cache: a log never changes, so what a kept session lacks is whatever follows its
 head. It holds only committed events, and whoever takes a session has it to themselves.
@@ -8,6 +8,7 @@ import asyncio
 from dataclasses import dataclass
 
 from toolrail_coordinator.core.state import Session
+from toolrail_coordinator.store.database import Row
 from toolrail_coordinator.store.reading import Reader
 
 _MOST_BYTES = 128 * 2**20
@@ -18,6 +19,7 @@ _COPIES_OF_A_PAYLOAD = 3
 _FOLDS_OF_A_SESSION = 2
 """One for its driver, and one for a request that waits on the driver."""
 _IDLE_SECONDS = 600
+_JUST_RESTED_SECONDS = 2
 
 _Key = tuple[str, str]
 
@@ -34,6 +36,7 @@ class Folds:
         self._kept: dict[_Key, _Kept] = {}
         """The longest unused first."""
         self._size = 0
+        self._just_rested: dict[_Key, Session] = {}
 
     async def take(self, tenant: str, session_id: str, head: int) -> Session:
         """The session as of event `head` or later."""
@@ -52,6 +55,20 @@ class Folds:
             self._put(key, [*self._drop(key), session][-_FOLDS_OF_A_SESSION:])
             while self._size > _MOST_BYTES:
                 self._drop(next(iter(self._kept)))
+
+    def put_to_rest(self, tenant: str, session: Session) -> None:
+        """`keep`, from its driver. Under load, the wait for a short run comes after its end."""
+        self.keep(tenant, session)
+        if _size_of(session) < _LEAST_BYTES:
+            self._just_rested[key := (tenant, session.id)] = session
+            loop = asyncio.get_running_loop()
+            loop.call_later(_JUST_RESTED_SECONDS, self._just_rested.pop, key, None)
+
+    def just_rested(self, tenant: str, row: Row) -> Session | None:
+        """For one taker, and only if it is as the row says."""
+        session = self._just_rested.pop((tenant, row.id), None)
+        is_current = session and (session.head, session.run.id) == (row.head, row.run_id)
+        return session if is_current else None
 
     def _put(self, key: _Key, folds: list[Session]) -> None:
         if folds:

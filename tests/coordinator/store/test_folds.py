@@ -74,6 +74,21 @@ async def test_a_short_session_is_not_kept(fleet, database, folds):
     assert await folds.take(TENANT, session.id, 2) is not session
 
 
+async def test_a_short_session_that_has_just_rested_is_given_once_if_its_row_agrees(
+    fleet, database, folds
+):
+    session = await kept(fleet, database, folds, opening("Hi"), note(2, "a"))
+
+    async def given(head, tenant=TENANT):
+        await fleet.sql("UPDATE sessions SET head = $2 WHERE id = $1", session.id, head)
+        return folds.just_rested(tenant, await Reader(database).session(TENANT, session.id))
+
+    folds.put_to_rest(TENANT, session)
+    assert [await given(2, "another"), await given(2), await given(2)] == [None, session, None]
+    folds.put_to_rest(TENANT, session)
+    assert await given(3) is None
+
+
 async def test_a_log_that_went_back_and_on_another_way_is_read_again(fleet, database, folds):
     session = await kept(fleet, database, folds, opening(), note(2, "a"))
     await fleet.sql("DELETE FROM events WHERE session_id = $1 AND number = 2", session.id)
