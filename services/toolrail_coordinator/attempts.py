@@ -222,11 +222,11 @@ class Attempts(Attempter):
             await self._parts.breakers.record(self._tenant, call.tool, healthy)
 
     def _new_flight(self, call: Call, token: bytes) -> Flight:
-        session = self._log.session
-        attempt = attempt_at(session, call, token, self.context)
+        session, context = self._log.session, self.context
+        attempt = attempt_at(session, call, token, context)
         if self.earlier_contexts:
             attempt.earlier_contexts.extend(self.earlier_contexts)
-        if self.context or self.earlier_contexts:
+        if context or self.earlier_contexts:
             attempt.tag_key = self._parts.sealer.tag_key(self._tenant, session)
         attempt.fence = self._log.lease.fence
         attempt.traceparent = attempt_traceparent(session.run, token)

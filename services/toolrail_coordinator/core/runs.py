@@ -227,10 +227,10 @@ class Run:
 
     @property
     def context_names(self) -> Sequence[str]:
-        names = (self.fork or self.started).context_names
-        return next(
-            (e.input.context_names for e in self.joined[::-1] if e.input.context_names), names
-        )
+        for each in reversed(self.joined):
+            if each.input.context_names:
+                return each.input.context_names
+        return (self.fork or self.started).context_names
 
     @property
     def pending(self) -> list[Call]:

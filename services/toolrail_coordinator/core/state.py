@@ -106,9 +106,9 @@ class Session:
     def apply(self, event: pb.Event) -> None:
         self.head, self.last = event.number, event
         self.size += event.ByteSize()
-        if not (apply := getattr(self, f"_on_{(kind := event.WhichOneof('kind'))}", None)):
+        if (kind := event.WhichOneof("kind") or "") not in _APPLIERS:
             raise LookupError("it is of no known kind")
-        apply(getattr(event, kind or ""), event)
+        _APPLIERS[kind](self, getattr(event, kind), event)
 
     def apply_stored(self, event: pb.Event) -> None:
         """`apply`, for an event that has been outside this process."""
@@ -397,6 +397,13 @@ class Session:
         if call := self.find_call(number):
             return call
         raise LookupError(f"there is no call {number}")
+
+
+_APPLIERS = {
+    name.removeprefix("_on_"): method
+    for name, method in vars(Session).items()
+    if name.startswith("_on_")
+}
 
 
 def fold(session_id: str, events: Iterable[pb.Event]) -> Session:

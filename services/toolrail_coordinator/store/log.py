@@ -53,7 +53,8 @@ class Committer(Protocol):
 
 
 def stamp(event: pb.Event) -> pb.Event:
-    event.time.seconds, event.time.nanos = divmod(time.time_ns(), 10**9)
+    now = event.time
+    now.seconds, now.nanos = divmod(time.time_ns(), 10**9)
     return event
 
 

@@ -76,6 +76,11 @@ _SESSION_ARRAYS = (
     "wakes",
 )
 EVENT_ARRAYS = ("places", "numbers", "kinds", "calls", "errors", "bodies")
+_ABOUT_A_CALL = {
+    kind.name
+    for kind in Event.DESCRIPTOR.oneofs_by_name["kind"].fields
+    if kind.message_type and "call" in kind.message_type.fields_by_name
+}
 
 logger = logging.getLogger(__name__)
 
@@ -152,6 +157,6 @@ class Writer:
 
 def event_row(event: Event) -> tuple[int, str | None, int | None, str | None, bytes]:
     kind = event.WhichOneof("kind")
-    call = getattr(getattr(event, kind or ""), "call", None) or None
+    call = getattr(event, kind).call or None if kind in _ABOUT_A_CALL else None
     error = event.call_ended.failure.error or None if kind == "call_ended" else None
     return event.number, kind, call, error, event.SerializeToString()
