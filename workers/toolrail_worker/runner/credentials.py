@@ -38,7 +38,8 @@ def hide_from_proc() -> None:
     """In the worker: overwrite them in the block that /proc/PID/environ shows to its user."""
     proc = Path("/proc/self")
     at = int((proc / "stat").read_bytes().rpartition(b")")[2].split()[_ENVIRONMENT_START])
-    for entry in (proc / "environ").read_bytes().split(b"\0") if at else ():
+    is_shown = at and os.access(proc / "environ", os.R_OK)  # not if Python has file capabilities
+    for entry in (proc / "environ").read_bytes().split(b"\0") if is_shown else ():
         name, _, value = os.fsdecode(entry).partition("=")
         if _OURS.fullmatch(name) or _is_collectors(name, value):
             if name in os.environ:  # C's getenv points into the block until it is given a copy
