@@ -33,7 +33,7 @@ def scrubbing() -> Iterator[tuple[str, str]]:
 
     chance = random.Random(1)
     token, *tokens = (chance.randbytes(20).hex() for _ in range(4097))
-    context, none = json.dumps({"token": token, "tier": "gold"}), Attempt()
+    context, none = json.dumps({"token": token, "locale": "fr-CA"}), Attempt()
     row = {"id": 7, "name": "An ordinary row of an ordinary result", "tier": "gold"}
     small, large = json.dumps([row] * 12), json.dumps([row] * 14_000)
     leaking = json.dumps([*[row] * 14_000, token])
@@ -45,6 +45,8 @@ def scrubbing() -> Iterator[tuple[str, str]]:
     )
     yield "A 1 MB result", took(lambda: ours.scrub_json(large))
     yield "A 1 MB result that holds the token", took(lambda: ours.scrub_json(leaking))
+    common = Scrubber(Index([json.dumps({"tier": "gold"})]))
+    yield "A 1 MB result that holds a value 14,000 times", took(lambda: common.scrub_json(large))
     many = json.dumps({"ids": tokens})
     yield (
         "4,096 new secrets, and a 1 MB result",
