@@ -19,6 +19,7 @@ import psutil
 
 from toolrail_worker.runner import kernel
 from toolrail_worker.runner.execution import ExitError
+from toolrail_worker.runner.punctual import PunctualSelector
 from toolrail_worker.runner.scopes import Scope, current_scope
 
 BLOCKED_SECONDS = 1.0
@@ -33,7 +34,7 @@ _SPAWN_EVENTS = frozenset({"os.fork", "os.posix_spawn", "os.system", "subprocess
 
 class WatchfulLoop(asyncio.SelectorEventLoop):
     def __init__(self, blame: kernel.Blame, patience: float = BLOCKED_SECONDS) -> None:
-        super().__init__()
+        super().__init__(PunctualSelector())
         self._patience = patience
         self.blame = blame
         self.stalled = 0.0
