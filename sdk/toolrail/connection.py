@@ -16,11 +16,14 @@ from toolrail.errors import RequestError, SetupError
 from toolrail.roles import USER_METADATA
 from toolrail.telemetry import live_span
 from toolrail.tls import Tls, why_unreachable
+from toolrail.v1.coordinator_pb2 import StartRunResponse
 from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 FIRST_CONTACT_SECONDS = 2
 """A wrong address is reported this quickly. Patience is for coordinators that once answered."""
+ACCEPTED_METADATA = "toolrail-accepted-bin"
+"""The response so far, to a request that is committed and has yet to be answered."""
 
 _TLS_SCHEME = "tls://"
 _CHANNEL_OPTIONS = [
@@ -136,7 +139,11 @@ class Connection:
             try:
                 response = await self._channels.method(method)(request, metadata=metadata)
             except grpc.aio.AioRpcError as error:
+                accepted: Any = dict(tuple(error.initial_metadata() or ())).get(ACCEPTED_METADATA)
+                self._channels.have_answered |= bool(accepted)
                 await self._recover(error, turn, began, outage)
+                if accepted:  # were Postgres to have lost it, a repeat would run it all again
+                    return StartRunResponse.FromString(accepted)
             else:
                 self._channels.have_answered = True
                 return response

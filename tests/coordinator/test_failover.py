@@ -180,3 +180,17 @@ async def test_a_draining_worker_finishes_what_it_can_and_takes_no_more(own_flee
     (fleet.folder / "later").touch()
     assert results(await other.wait(slow_read.session_id)) == ["read"]
     assert errors(await other.wait(slow_write.session_id)) == ["outcome_unknown"]
+
+
+async def test_a_run_that_was_accepted_is_not_started_again_if_postgres_forgets_it(own_fleet):
+    fleet = own_fleet
+    await fleet.start(coordinators=2)
+    text = script([call("write", label="once", until="killed")])
+    running = asyncio.create_task(fleet.client().run("agent", text))
+    await until(lambda: fleet.journal(what="start"))
+
+    await fleet.sql("DELETE FROM start_requests")
+    fleet.coordinators[0].signal(signal.SIGKILL)
+    (fleet.folder / "killed").touch()
+    assert results(await running) == ["once"]
+    assert len(fleet.journal(what="start")) == len(await fleet.sql("SELECT FROM sessions")) == 1

@@ -1,11 +1,13 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 from tests.rig.fleet import KEY, free_port
 from tests.rig.model import call, script
 from toolrail import AsyncClient, Client, RequestError
+from toolrail.v1.coordinator_pb2 import StartRunRequest, StartRunResponse
 
 
 def test_the_blocking_client_has_every_method_of_the_async_one():
@@ -35,3 +37,28 @@ async def test_an_address_that_does_not_answer_is_passed_over(fleet):
     addresses = [f"127.0.0.1:{free_port()}", fleet.coordinators[0].address]
     async with AsyncClient(addresses, api_key=KEY) as client:
         assert (await client.run("agent", "hello")).status == "completed"
+
+
+async def test_a_start_that_waits_says_first_which_run_it_has_committed(fleet, client):
+    request = StartRunRequest(agent="agent", input=script(text="Hi.", until="waits"), wait=True)
+    async with grpc.aio.insecure_channel(fleet.coordinators[0].address) as channel:
+        # As a stream, since Python gives a unary call's initial metadata only at its end.
+        start = channel.unary_stream("/toolrail.v1.CoordinatorService/StartRun")
+        waiting = start(request.SerializeToString(), metadata=[("authorization", f"Bearer {KEY}")])
+        accepted = StartRunResponse.FromString(
+            (await waiting.initial_metadata())["toolrail-accepted-bin"]
+        )
+        assert (await client.get_run(accepted.session_id)).status == "running"
+        fleet.model.gates["waits"].set()
+        run = StartRunResponse.FromString(await waiting.read()).run
+    assert (run.id, run.output) == (accepted.run_id, "Hi.")
+
+
+async def test_a_repeat_of_a_run_waits_for_the_first(fleet, client, other_client):
+    text = script([call("read", label="once")], text="Hi.", until="repeated")
+    first = await client.start("agent", text, request_id="a run that is repeated")
+    again = asyncio.create_task(
+        other_client.run("agent", text, request_id="a run that is repeated")
+    )
+    fleet.model.gates["repeated"].set()
+    assert ((await again).id, (await again).output) == (first.id, "Hi.")

@@ -29,8 +29,10 @@ class StartOptions(TypedDict, total=False):
 class Running(Connected):
     async def run(self, agent: str, input: str, **options: Unpack[StartOptions]) -> Run:
         """Start a run, and wait until it ends or is waiting for a person."""
-        started = await self._start(agent, input, **options)
-        return await self.wait(started.session_id, run_id=started.run_id)
+        started = await self._start(agent, input, wait=True, **options)
+        if not started.HasField("run"):  # the coordinator went away after it had taken the run
+            return await self.wait(started.session_id, run_id=started.run_id)
+        return await self._whole(started.run)
 
     async def start(self, agent: str, input: str, **options: Unpack[StartOptions]) -> Run:
         """Start a run, and return as soon as it is committed.
@@ -50,7 +52,7 @@ class Running(Connected):
             request_id: An id of yours. Starting with it again returns the first run.
             interrupt: Cut short the step under way, and withdraw what is pending.
         """
-        started = await self._start(agent, input, **options)
+        started = await self._start(agent, input, wait=False, **options)
         if started.repeated or started.joined:
             return await self.get_run(started.session_id, run_id=started.run_id)
         return Run(
@@ -160,9 +162,10 @@ class Running(Connected):
         return await self.get_run((await self._connection.call("ForkSession", request)).session_id)
 
     async def _start(
-        self, agent: str, input: str, **options: Unpack[StartOptions]
+        self, agent: str, input: str, *, wait: bool, **options: Unpack[StartOptions]
     ) -> api.StartRunResponse:
         request = start_request(agent, input, **options)
+        request.wait = wait
         return cast(api.StartRunResponse, await self._connection.call("StartRun", request))
 
     async def _watch(
@@ -196,6 +199,8 @@ class Running(Connected):
         return batches.Batch(response.run, response.form)
 
     async def _get_run(self, request: api.GetRunRequest) -> Run:
-        run = (await self._connection.call("GetRun", request)).run
+        return await self._whole((await self._connection.call("GetRun", request)).run)
+
+    async def _whole(self, run: api.RunView) -> Run:
         await restore_runs(self._connection, [run])
         return Run(run)

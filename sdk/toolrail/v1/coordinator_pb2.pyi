@@ -271,6 +271,7 @@ class StartRunRequest(google.protobuf.message.Message):
     MEMORY_FIELD_NUMBER: builtins.int
     TOOLS_FIELD_NUMBER: builtins.int
     INSTRUCTIONS_FIELD_NUMBER: builtins.int
+    WAIT_FIELD_NUMBER: builtins.int
     agent: builtins.str
     """The agent's name."""
     input: builtins.str
@@ -287,6 +288,10 @@ class StartRunRequest(google.protobuf.message.Message):
     """If the session has a run under way: whether to cut its step short, and not wait for the next."""
     instructions: builtins.str
     """Added to the agent's instructions for this run, up to 64 KiB."""
+    wait: builtins.bool
+    """Whether to answer only once the run has ended or is waiting for a person. As soon as the run is
+    committed, the initial metadata "toolrail-accepted-bin" then holds the response without `run`.
+    """
     @property
     def memory(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Values to put in working memory, as JSON text."""
@@ -308,9 +313,10 @@ class StartRunRequest(google.protobuf.message.Message):
         memory: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         tools: toolrail.v1.event_pb2.ToolNames | None = ...,
         instructions: builtins.str | None = ...,
+        wait: builtins.bool | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["tools", b"tools"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context", b"context", "input", b"input", "instructions", b"instructions", "interrupt", b"interrupt", "memory", b"memory", "request_id", b"request_id", "session_id", b"session_id", "tools", b"tools", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context", b"context", "input", b"input", "instructions", b"instructions", "interrupt", b"interrupt", "memory", b"memory", "request_id", b"request_id", "session_id", b"session_id", "tools", b"tools", "user", b"user", "wait", b"wait"]) -> None: ...
 
 global___StartRunRequest = StartRunRequest
 
@@ -324,6 +330,7 @@ class StartRunResponse(google.protobuf.message.Message):
     RUN_ID_FIELD_NUMBER: builtins.int
     REPEATED_FIELD_NUMBER: builtins.int
     JOINED_FIELD_NUMBER: builtins.int
+    RUN_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session's id."""
     run_id: builtins.str
@@ -332,6 +339,10 @@ class StartRunResponse(google.protobuf.message.Message):
     """Whether an earlier request with this request id had started it."""
     joined: builtins.bool
     """Whether the input joined a run that was under way."""
+    @property
+    def run(self) -> global___RunView:
+        """With `wait`, the run."""
+
     def __init__(
         self,
         *,
@@ -339,8 +350,10 @@ class StartRunResponse(google.protobuf.message.Message):
         run_id: builtins.str | None = ...,
         repeated: builtins.bool | None = ...,
         joined: builtins.bool | None = ...,
+        run: global___RunView | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["joined", b"joined", "repeated", b"repeated", "run_id", b"run_id", "session_id", b"session_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["run", b"run"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["joined", b"joined", "repeated", b"repeated", "run", b"run", "run_id", b"run_id", "session_id", b"session_id"]) -> None: ...
 
 global___StartRunResponse = StartRunResponse
 

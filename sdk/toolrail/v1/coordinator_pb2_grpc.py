@@ -266,7 +266,8 @@ class CoordinatorServiceServicer(object):
     """
 
     def StartRun(self, request, context):
-        """Starts a run, or adds input to the session's run under way, and returns once that is committed.
+        """Starts a run, or adds input to the session's run under way, and returns once that is committed,
+        or with `wait` once the run is no longer running.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

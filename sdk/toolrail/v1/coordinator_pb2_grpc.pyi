@@ -40,7 +40,9 @@ class CoordinatorServiceStub:
         toolrail.v1.coordinator_pb2.StartRunRequest,
         toolrail.v1.coordinator_pb2.StartRunResponse,
     ]
-    """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
+    """Starts a run, or adds input to the session's run under way, and returns once that is committed,
+    or with `wait` once the run is no longer running.
+    """
 
     StartTurn: grpc.UnaryUnaryMultiCallable[
         toolrail.v1.turn_pb2.StartTurnRequest,
@@ -301,7 +303,9 @@ class CoordinatorServiceAsyncStub:
         toolrail.v1.coordinator_pb2.StartRunRequest,
         toolrail.v1.coordinator_pb2.StartRunResponse,
     ]
-    """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
+    """Starts a run, or adds input to the session's run under way, and returns once that is committed,
+    or with `wait` once the run is no longer running.
+    """
 
     StartTurn: grpc.aio.UnaryUnaryMultiCallable[
         toolrail.v1.turn_pb2.StartTurnRequest,
@@ -564,7 +568,9 @@ class CoordinatorServiceServicer(metaclass=abc.ABCMeta):
         request: toolrail.v1.coordinator_pb2.StartRunRequest,
         context: _ServicerContext,
     ) -> typing.Union[toolrail.v1.coordinator_pb2.StartRunResponse, collections.abc.Awaitable[toolrail.v1.coordinator_pb2.StartRunResponse]]:
-        """Starts a run, or adds input to the session's run under way, and returns once that is committed."""
+        """Starts a run, or adds input to the session's run under way, and returns once that is committed,
+        or with `wait` once the run is no longer running.
+        """
 
     @abc.abstractmethod
     def StartTurn(

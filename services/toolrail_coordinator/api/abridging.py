@@ -26,7 +26,7 @@ def serialize(response: Message) -> bytes:
     if (excess := len(data) - BUDGET_BYTES) <= 0:
         return data
     match response:
-        case api.GetRunResponse():
+        case api.GetRunResponse() | api.StartRunResponse():
             _abridge_runs([response.run], excess)
         case api.ExecuteCallsResponse():
             response.results = ""

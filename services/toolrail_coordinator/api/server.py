@@ -6,7 +6,7 @@ Handlers are made from the service's descriptor, so no method can be left withou
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from typing import Any, NoReturn
 
 import grpc
@@ -20,6 +20,7 @@ from toolrail.telemetry import exports
 from toolrail.tls import ServerTls
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail_coordinator.api.abridging import serialize
+from toolrail_coordinator.api.accepting import OpenRequest, open_request
 from toolrail_coordinator.api.access import authorise, narrow, user_of
 from toolrail_coordinator.api.keying import KeyService
 from toolrail_coordinator.api.reading import ReadingService
@@ -117,7 +118,9 @@ class _Gate:
                 async with keyring.until_revoked(key):
                     await self._check_user(key.tenant, metadata, method.name, request)
                     traceparent = str(metadata.get("traceparent", ""))
-                    with held_open(key.tenant, request), serving(path, traceparent, is_tracing):
+                    with held_open(key.tenant, request), ExitStack() as span:
+                        span.enter_context(serving(path, traceparent, is_tracing))
+                        open_request.set(OpenRequest(context, span))
                         return await answer(key.tenant, request)
             except Exception as error:
                 await _abort(context, error)

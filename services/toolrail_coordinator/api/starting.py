@@ -13,6 +13,7 @@ from toolrail.payloads import storable
 from toolrail.requesting import run_started
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
+from toolrail_coordinator.api.accepting import tell_accepted
 from toolrail_coordinator.api.refusals import (
     RefusalError,
     check_has_model,
@@ -49,6 +50,16 @@ class StartingService(WatchingService):
         self._leases = leases
 
     async def start_run(self, tenant: str, request: api.StartRunRequest) -> api.StartRunResponse:
+        response = await self._take_input(tenant, request)
+        if request.wait:
+            await tell_accepted(response)
+            waiting = api.GetRunRequest(
+                session_id=response.session_id, run_id=response.run_id, wait=True
+            )
+            response.run.CopyFrom((await self.get_run(tenant, waiting)).run)
+        return response
+
+    async def _take_input(self, tenant: str, request: api.StartRunRequest) -> api.StartRunResponse:
         start = self._prepare(tenant, request)
         response = api.StartRunResponse(
             session_id=start.session_id, run_id=start.event.run_started.run_id

@@ -72,9 +72,7 @@ checkout [client]
             execute_tool save [worker]
               insert [worker]
         step [coordinator]
-          chat scripted [coordinator]
-  toolrail.v1.CoordinatorService/GetRun [client]
-    toolrail.v1.CoordinatorService/GetRun [coordinator]"""
+          chat scripted [coordinator]"""
 
 
 @pytest.fixture(scope="module")
@@ -230,7 +228,10 @@ async def test_a_takeover_leaves_the_trace_whole(fleet):
     doomed = await fleet.coordinator(**fleet.over_http)
     client = fleet.client(doomed, fleet.coordinators[0])
     gate = fleet.folder / "killed"
-    run = await client.start("agent", script([call("look", secret="a", until=str(gate))]))
+    text = script([call("look", secret="a", until=str(gate))])
+    running = asyncio.create_task(client.run("agent", text, user="taken over"))
+    query = "SELECT CAST(id AS text) FROM sessions WHERE end_user = 'taken over'"
+    run = await client.get_run((await until(lambda: fleet.sql(query)))[0][0])
     trace_id = await trace_id_of(client, run)
 
     async def is_calling():
@@ -240,7 +241,7 @@ async def test_a_takeover_leaves_the_trace_whole(fleet):
     await until(is_calling)
     doomed.signal(signal.SIGKILL)
     gate.touch()
-    await client.wait(run.session_id)
+    await running
     await until(lambda: len(fleet.otlp.trace(trace_id)) == 11)
     assert [line for line in fleet.otlp.tree(trace_id) if line[0] != " "] == [
         "toolrail.v1.CoordinatorService/StartRun [coordinator]"
