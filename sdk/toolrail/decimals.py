@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-_MORE_DIGITS_THAN_A_DOUBLE = re.compile(r"[0-9][0-9.]{15}")
+_DIGITS_TO_ZERO = bytes.maketrans(b".123456789", b"0" * 10)
+_MORE_DIGITS_THAN_A_DOUBLE = b"0" * 16
 _STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(-?[0-9][0-9.eE+-]*)')
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -15,7 +16,7 @@ _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 def validate_exactly(adapter: TypeAdapter[dict[str, Any]], text: str) -> dict[str, Any]:
     """`validate_json`, made again with quotes around each number that a `Decimal` got rounded."""
     arguments = adapter.validate_json(text)
-    if not _MORE_DIGITS_THAN_A_DOUBLE.search(text):
+    if _MORE_DIGITS_THAN_A_DOUBLE not in text.encode().translate(_DIGITS_TO_ZERO):
         return arguments
     decimals = set(_decimals(_ANY.dump_python(arguments, warnings=False)))
 

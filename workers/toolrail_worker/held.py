@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from toolrail.v1 import transport_pb2 as wire
 from toolrail.v1.catalog_pb2 import EFFECT_WRITE, Tool
 from toolrail.v1.event_pb2 import CallProgress, Outcome
-from toolrail.v1.runner_pb2 import Job, Notice
+from toolrail.v1.runner_pb2 import Notice, ToRunner
 
 
 @dataclass(slots=True, eq=False)
@@ -55,13 +55,14 @@ class Held:
             self.transfer.cancel()
             self.transfer = None
 
-    def start(self) -> Job:
+    def start(self, message: ToRunner) -> None:
+        """Add its job to a message."""
         self.phase, self.started_ns = wire.PHASE_RUNNING, time.time_ns()
-        job = Job(tool=self.tool.name, attempt=self.attempt, deadline=self.deadline)
+        job = message.start.add(tool=self.tool.name, deadline=self.deadline)
+        job.attempt.CopyFrom(self.attempt)  # a constructor would serialize and parse it
         if self.contents:
             job.contents.update(self.contents)
             self.contents = {}
-        return job
 
     def take(self, notice: Notice) -> None:
         self.contents.update(notice.contents)

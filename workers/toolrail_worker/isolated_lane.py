@@ -53,7 +53,8 @@ class IsolatedLane:
             self.withdraw(held)
             if not self._reserve(held):
                 return False
-        self._runners[held].send(ToRunner(start=[held.start()]))
+        held.start(message := ToRunner())
+        self._runners[held].send(message)
         # The runner's own timer comes first. This one is for a tool that has switched that off.
         self._timers[held] = asyncio.get_running_loop().call_later(
             held.deadline + 0.02 - time.monotonic(),

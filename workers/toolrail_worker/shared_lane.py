@@ -65,7 +65,7 @@ class SharedLane:
     def start(self, held: Held) -> bool:
         if self._runner:
             self._running[held.token] = held
-            self._message().start.append(held.start())
+            held.start(self._message())
         return self._runner is not None
 
     def withdraw(self, held: Held) -> None:

@@ -57,7 +57,10 @@ def settle(call: Call, outcome: pb.Outcome) -> pb.Event:
     if outcome.ending == pb.ENDING_RETURNED:
         if call.is_checking:
             return pb.Event(check_passed=pb.CheckPassed(call=call.number, outcome=outcome))
-        return pb.Event(call_ended=pb.CallEnded(call=call.number, outcome=outcome))
+        ended = pb.Event()
+        ended.call_ended.call = call.number
+        ended.call_ended.outcome.CopyFrom(outcome)  # a constructor would serialize and parse it
+        return ended
     attempt = call.open_attempt
     if attempt and _gets_another_attempt(call, attempt, outcome):
         return pb.Event(attempt_failed=pb.AttemptFailed(call=call.number, outcome=outcome))

@@ -7,7 +7,7 @@ from toolrail_coordinator.core.state import Session
 
 
 def run_view(session: Session, run: Run) -> RunView:
-    return RunView(
+    view = RunView(
         id=run.id,
         session_id=session.id,
         status=run.status,
@@ -15,7 +15,6 @@ def run_view(session: Session, run: Run) -> RunView:
         output=run.output,
         reason=run.reason,
         steps=len(run.replies),
-        calls=[call_view(session, call) for call in run.calls],
         usage=run.usage,
         pending_below=[
             CallView(
@@ -27,6 +26,9 @@ def run_view(session: Session, run: Run) -> RunView:
             for each in run.pending_below
         ],
     )
+    for call in run.calls:  # a constructor would serialize and parse each result
+        view.calls.add().CopyFrom(call_view(session, call))
+    return view
 
 
 def call_view(session: Session, call: Call) -> CallView:
@@ -34,10 +36,9 @@ def call_view(session: Session, call: Call) -> CallView:
     attempts = [attempt.outcome or Outcome() for attempt in call.attempts]
     if result and call.succeeded and (not attempts or attempts[-1].ending != ENDING_RETURNED):
         attempts.append(result.outcome)  # of a built-in tool, a transcript or an edit
-    return CallView(
+    view = CallView(
         session_id=session.id,
         call=call.made,
-        attempts=attempts,
         checks=call.checks,
         checkpoint=call.checkpoint,
         hooks=[each.outcome or Outcome() for each in call.hooks],
@@ -51,3 +52,6 @@ def call_view(session: Session, call: Call) -> CallView:
         child_session_id=call.child.child if call.child else None,
         late_outcomes=[each.late_outcome for each in call.attempts if each.late_outcome],
     )
+    for outcome in attempts:
+        view.attempts.add().CopyFrom(outcome)
+    return view

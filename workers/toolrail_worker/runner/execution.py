@@ -155,7 +155,9 @@ class Execution:
         set_times(outcome, self._started)
         if self._context and self._context.last_progress:
             outcome.progress.CopyFrom(self._context.last_progress)
-        return Finished(token=self._job.attempt.token, outcome=outcome)
+        finished = Finished(token=self._job.attempt.token)
+        finished.outcome.CopyFrom(outcome)  # a constructor would serialize and parse it
+        return finished
 
     def _checked(self, verdict: object) -> Finished:
         """Only None passes: a check that returns False must not let its call through."""

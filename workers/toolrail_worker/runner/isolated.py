@@ -44,7 +44,9 @@ def serve(
             is_spent = ending == pb.ENDING_CRASHED or (is_failed_write and leftovers.any())
             if not is_spent:
                 kernel.stay_alive()
-            link.sendall(frame(FromRunner(finished=[finished], is_spent=is_spent)))
+            answer = FromRunner(is_spent=is_spent)
+            answer.finished.add().CopyFrom(finished)
+            link.sendall(frame(answer))
             if is_spent:
                 threading.Event().wait()  # for the worker's kill, or our own timer
             kernel.reap_orphans()

@@ -54,7 +54,7 @@ class _Runner:
         self._resources = resources
         self._loop = loop
         self._calls: dict[bytes, _Call] = {}
-        self._finished: list[Finished] = []
+        self._outgoing = FromRunner()
 
     async def serve(self, link: socket.socket) -> None:
         reader, self._writer = await asyncio.open_unix_connection(sock=link)
@@ -152,13 +152,13 @@ class _Runner:
         call.host.close()
         call.timer.cancel()
         call.scope.kill_at = math.inf
-        if not self._finished:
+        if not self._outgoing.finished:
             self._loop.call_soon(self._flush)
-        self._finished.append(finished)
+        self._outgoing.finished.add().CopyFrom(finished)
 
     def _flush(self) -> None:
-        self._writer.write(frame(FromRunner(finished=self._finished)))
-        self._finished = []
+        self._writer.write(frame(self._outgoing))
+        self._outgoing = FromRunner()
         if not self._calls:
             self._loop.relax()
             kernel.reap_orphans()
