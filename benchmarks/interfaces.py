@@ -42,10 +42,8 @@ class Grpc:
         self._stub: Any = CoordinatorServiceStub(channel)
 
     async def run(self, agent: str, text: str, session: str = "") -> None:
-        request = api.StartRunRequest(agent=agent, input=text, session_id=session)
-        started = await self._stub.StartRun(request, metadata=_BEARER)
-        waiting = api.GetRunRequest(session_id=started.session_id, wait=True)
-        ended = await self._stub.GetRun(waiting, metadata=_BEARER)
+        request = api.StartRunRequest(agent=agent, input=text, session_id=session, wait=True)
+        ended = await self._stub.StartRun(request, metadata=_BEARER)
         assert ended.run.status == RUN_STATUS_COMPLETED
 
     async def call(self, tool: str, arguments: Sequence[Json], conversation: str = "") -> None:

@@ -106,6 +106,10 @@ class Connection:
         self._patience = patience
         self._user = ""
 
+    @property
+    def has_answered(self) -> bool:
+        return self._channels.have_answered
+
     def for_user(self, user: str) -> Self:
         """It borrows our channels. A missing name must never come to mean every user."""
         if not (isinstance(user, str) and 0 < len(user) <= 256):
@@ -140,7 +144,6 @@ class Connection:
                 response = await self._channels.method(method)(request, metadata=metadata)
             except grpc.aio.AioRpcError as error:
                 accepted: Any = dict(tuple(error.initial_metadata() or ())).get(ACCEPTED_METADATA)
-                self._channels.have_answered |= bool(accepted)
                 await self._recover(error, turn, began, outage)
                 if accepted:  # were Postgres to have lost it, a repeat would run it all again
                     return StartRunResponse.FromString(accepted)

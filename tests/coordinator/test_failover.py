@@ -7,6 +7,7 @@ import pytest
 from tests.rig.fleet import is_alive, until
 from tests.rig.model import call, script
 from tests.rig.observing import errors, kinds, refusal, results, run_step, start_step
+from toolrail.connection import FIRST_CONTACT_SECONDS
 
 pytestmark = pytest.mark.slow
 
@@ -186,7 +187,9 @@ async def test_a_run_that_was_accepted_is_not_started_again_if_postgres_forgets_
     fleet = own_fleet
     await fleet.start(coordinators=2)
     text = script([call("write", label="once", until="killed")])
-    running = asyncio.create_task(fleet.client().run("agent", text))
+    client = fleet.client()
+    await client.get_own_key()  # from now on, the request that starts a run also waits for it
+    running = asyncio.create_task(client.run("agent", text))
     await until(lambda: fleet.journal(what="start"))
 
     await fleet.sql("DELETE FROM start_requests")
@@ -194,3 +197,18 @@ async def test_a_run_that_was_accepted_is_not_started_again_if_postgres_forgets_
     (fleet.folder / "killed").touch()
     assert results(await running) == ["once"]
     assert len(fleet.journal(what="start")) == len(await fleet.sql("SELECT FROM sessions")) == 1
+
+
+async def test_a_client_is_patient_while_its_very_first_run_is_under_way(own_fleet):
+    fleet = own_fleet
+    await fleet.start()
+    client = fleet.client()
+    first = asyncio.create_task(client.run("agent", script([call("read", label="a", until="go")])))
+    await until(lambda: fleet.journal(what="start"))
+
+    fleet.stop_postgres()
+    second = asyncio.create_task(client.run("agent", "hello"))
+    await asyncio.wait([second], timeout=FIRST_CONTACT_SECONDS + 1)
+    fleet.start_postgres()
+    (fleet.folder / "go").touch()
+    assert [run.status for run in await asyncio.gather(first, second)] == ["completed"] * 2

@@ -39,26 +39,21 @@ async def test_an_address_that_does_not_answer_is_passed_over(fleet):
         assert (await client.run("agent", "hello")).status == "completed"
 
 
-async def test_a_start_that_waits_says_first_which_run_it_has_committed(fleet, client):
-    request = StartRunRequest(agent="agent", input=script(text="Hi.", until="waits"), wait=True)
-    async with grpc.aio.insecure_channel(fleet.coordinators[0].address) as channel:
+@pytest.mark.parametrize("is_repeat", [False, True])
+async def test_a_start_that_waits_says_first_which_run_it_has_committed(fleet, client, is_repeat):
+    name = f"a start that waits {is_repeat}"
+    text = script(text="Hi.", until=name)
+    if is_repeat:
+        await client.start("agent", text, request_id=name)
+    request = StartRunRequest(agent="agent", input=text, request_id=name, wait=True)
+    async with grpc.aio.insecure_channel(fleet.coordinators[1].address) as channel:
         # As a stream, since Python gives a unary call's initial metadata only at its end.
         start = channel.unary_stream("/toolrail.v1.CoordinatorService/StartRun")
         waiting = start(request.SerializeToString(), metadata=[("authorization", f"Bearer {KEY}")])
-        accepted = StartRunResponse.FromString(
-            (await waiting.initial_metadata())["toolrail-accepted-bin"]
-        )
+        metadata = await waiting.initial_metadata()
+        accepted = StartRunResponse.FromString(metadata["toolrail-accepted-bin"])
+        assert accepted.repeated == is_repeat
         assert (await client.get_run(accepted.session_id)).status == "running"
-        fleet.model.gates["waits"].set()
+        fleet.model.gates[name].set()
         run = StartRunResponse.FromString(await waiting.read()).run
     assert (run.id, run.output) == (accepted.run_id, "Hi.")
-
-
-async def test_a_repeat_of_a_run_waits_for_the_first(fleet, client, other_client):
-    text = script([call("read", label="once")], text="Hi.", until="repeated")
-    first = await client.start("agent", text, request_id="a run that is repeated")
-    again = asyncio.create_task(
-        other_client.run("agent", text, request_id="a run that is repeated")
-    )
-    fleet.model.gates["repeated"].set()
-    assert ((await again).id, (await again).output) == (first.id, "Hi.")

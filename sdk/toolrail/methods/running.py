@@ -12,6 +12,9 @@ from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, Event
 from toolrail.views import Call, Run
 
+_MOST_WAITING_BYTES = 2**16
+"""A coordinator holds a request in memory until it has answered."""
+
 
 class StartOptions(TypedDict, total=False):
     """The keywords that `start` and `run` share. `start` says what each means."""
@@ -29,10 +32,13 @@ class StartOptions(TypedDict, total=False):
 class Running(Connected):
     async def run(self, agent: str, input: str, **options: Unpack[StartOptions]) -> Run:
         """Start a run, and wait until it ends or is waiting for a person."""
-        started = await self._start(agent, input, wait=True, **options)
-        if not started.HasField("run"):  # the coordinator went away after it had taken the run
-            return await self.wait(started.session_id, run_id=started.run_id)
-        return await self._whole(started.run)
+        request = start_request(agent, input, **options)
+        # Other requests have little patience until one has been answered, so the first is brief.
+        request.wait = self._connection.has_answered and request.ByteSize() <= _MOST_WAITING_BYTES
+        started = await self._start(request)
+        if started.HasField("run"):
+            return await self._whole(started.run)
+        return await self.wait(started.session_id, run_id=started.run_id)
 
     async def start(self, agent: str, input: str, **options: Unpack[StartOptions]) -> Run:
         """Start a run, and return as soon as it is committed.
@@ -52,7 +58,7 @@ class Running(Connected):
             request_id: An id of yours. Starting with it again returns the first run.
             interrupt: Cut short the step under way, and withdraw what is pending.
         """
-        started = await self._start(agent, input, wait=False, **options)
+        started = await self._start(start_request(agent, input, **options))
         if started.repeated or started.joined:
             return await self.get_run(started.session_id, run_id=started.run_id)
         return Run(
@@ -161,11 +167,7 @@ class Running(Connected):
         request = fork_request(session_id, at, input, result, context, request_id)
         return await self.get_run((await self._connection.call("ForkSession", request)).session_id)
 
-    async def _start(
-        self, agent: str, input: str, *, wait: bool, **options: Unpack[StartOptions]
-    ) -> api.StartRunResponse:
-        request = start_request(agent, input, **options)
-        request.wait = wait
+    async def _start(self, request: api.StartRunRequest) -> api.StartRunResponse:
         return cast(api.StartRunResponse, await self._connection.call("StartRun", request))
 
     async def _watch(

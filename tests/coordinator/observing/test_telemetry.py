@@ -72,7 +72,9 @@ checkout [client]
             execute_tool save [worker]
               insert [worker]
         step [coordinator]
-          chat scripted [coordinator]"""
+          chat scripted [coordinator]
+  toolrail.v1.CoordinatorService/GetRun [client]
+    toolrail.v1.CoordinatorService/GetRun [coordinator]"""
 
 
 @pytest.fixture(scope="module")
@@ -227,6 +229,7 @@ async def test_a_log_line_is_json_with_the_session_and_the_trace(fleet):
 async def test_a_takeover_leaves_the_trace_whole(fleet):
     doomed = await fleet.coordinator(**fleet.over_http)
     client = fleet.client(doomed, fleet.coordinators[0])
+    await client.get_own_key()  # from now on, the request that starts a run also waits for it
     gate = fleet.folder / "killed"
     text = script([call("look", secret="a", until=str(gate))])
     running = asyncio.create_task(client.run("agent", text, user="taken over"))
