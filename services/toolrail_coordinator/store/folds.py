@@ -18,7 +18,9 @@ _BYTES_PER_EVENT = 1000
 _COPIES_OF_A_PAYLOAD = 3
 _FOLDS_OF_A_SESSION = 2
 """One for its driver, and one for a request that waits on the driver."""
-_IDLE_SECONDS = 600
+_BYTES_PER_IDLE_SECOND = 2**14
+"""The less it would cost to fold again, the sooner it goes. Most sessions are never used again."""
+_MOST_IDLE_SECONDS = 600
 _JUST_RESTED_SECONDS = 2
 
 _Key = tuple[str, str]
@@ -72,7 +74,8 @@ class Folds:
 
     def _put(self, key: _Key, folds: list[Session]) -> None:
         if folds:
-            expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop, key)
+            seconds = min(_size_of(folds[-1]) / _BYTES_PER_IDLE_SECOND, _MOST_IDLE_SECONDS)
+            expiry = asyncio.get_running_loop().call_later(seconds, self._drop, key)
             self._kept[key] = _Kept(folds, expiry)
             self._size += sum(map(_size_of, folds))
 

@@ -1,5 +1,6 @@
 """The cache of long sessions, against real Postgres."""
 
+import asyncio
 import uuid
 
 import pytest
@@ -67,6 +68,19 @@ async def test_a_kept_session_is_brought_up_to_date_for_one_taker(fleet, databas
     first, second = [await folds.take(TENANT, session.id, 3) for _ in range(2)]
     assert first is session and second is not session
     assert said(first) == said(second) == ["xxx", "a", "b"]
+
+
+async def test_the_smaller_a_session_the_sooner_it_is_dropped(fleet, database, folds, monkeypatch):
+    sessions = [
+        await kept(fleet, database, Folds(Reader(database)), opening(LONG * times), note(2, "a"))
+        for times in (1, 10, 100)
+    ]
+    timers = []
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncio.get_running_loop(), "call_later", lambda *each: timers.append(each))
+        for session in sessions:
+            folds.keep(TENANT, session)
+    assert [round(seconds) for seconds, *_ in timers] == [12, 120, 600]
 
 
 async def test_a_short_session_is_not_kept(fleet, database, folds):
