@@ -23,11 +23,12 @@ async def test_runs_ride_out_restarts_of_redis_and_postgres(own_fleet):
         ("redis", fleet.stop_redis, fleet.start_redis),
         ("postgres", fleet.stop_postgres, fleet.start_postgres),
     ]:
-        steps = [call("write", label=name, until=name)], [call("keyed_write", label=f"{name} 2")]
+        gate = f"{name} has stopped"  # not the bare name, which is that of Postgres's folder
+        steps = [call("write", label=name, until=gate)], [call("keyed_write", label=f"{name} 2")]
         run = await client.start("agent", script(*steps, [call("read", label="last")]))
         await until(lambda name=name: fleet.journal(label=name))
         stop()
-        (fleet.folder / name).touch()
+        (fleet.folder / gate).touch()
         await until(lambda name=name: fleet.journal(label=name, what="end"))
         during = asyncio.ensure_future(run_step(client, call("write", label=f"{name} 3")))
         await until(lambda name=name: name in fleet.coordinators[0].log.lower())
