@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
@@ -111,6 +112,8 @@ app.add_typer(_quotas, name="quotas")
 
 def main() -> None:
     atexit.register(gc.freeze)  # Python's last collections would be a quarter of a command's time
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as stderr does, where the locale is not UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="toolrail")
     except ToolrailError as error:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.rig.fleet import toolrail
 from tests.rig.model import call, script
 from toolrail.errors import SetupError
 from toolrail_cli.trials.cases import read_cases
@@ -119,3 +120,11 @@ def test_the_gate_stays_shut_if_something_was_not_tried():
     runs = [[passed, skipped], [], [skipped], [passed, Verdict("c", "error")]]
     assert [exit_status(each, missed=False) for each in runs] == [0, 2, 2, 2]
     assert Figures.of([passed]).missed(100, 95, 0) == ["--min-accuracy 95"]
+
+
+async def test_a_terminal_that_lacks_a_character_is_shown_its_escape(fleet, tmp_path):
+    case = {"name": "café", "agent": "agent", "input": "Hi.", "expect": ["read"]}
+    (cases := tmp_path / "cases.jsonl").write_text(json.dumps(case))
+    env = fleet.environment() | {"PYTHONIOENCODING": "ascii"}
+    status, out, err = await toolrail("eval", cases, env=env)
+    assert (status, "caf\\xe9" in out, "Traceback" in err) == (1, True, False)
