@@ -112,12 +112,16 @@ class RunningService(BatchingService):
             check_not_frozen(await self._row(tenant, session.id))
         await self._until_read(tenant, session.id, place)
         if session.parent_id and command.WhichOneof("kind") not in _NOTHING_TO_REPORT:
-            # The child will report too, but a client that next waits on the parent must not be
-            # told that it still waits for this.
-            await self._catch_up(tenant, session)
-            async with self._loaded(tenant, session.parent_id) as parent:
-                await self._command(tenant, parent, children.report(session))
+            await self._report_up(tenant, session)
         return True
+
+    async def _report_up(self, tenant: str, child: Session) -> None:
+        """The child reports too, but a client that next waits above it must not see the past."""
+        await self._catch_up(tenant, child)
+        async with self._loaded(tenant, child.parent_id) as parent:
+            was_news = await self._command(tenant, parent, children.report(child))
+            if parent.parent_id and not was_news:  # it has heard, but may not have passed that on
+                await self._report_up(tenant, parent)
 
     async def _command_call(self, tenant: str, session: Session, command: pb.Event) -> Call:
         """Send a person's verdict on a call, and return the call as it then stands."""
