@@ -16,7 +16,7 @@ from toolrail.errors import RequestError, SetupError
 from toolrail.roles import USER_METADATA
 from toolrail.telemetry import live_span
 from toolrail.tls import Tls, why_unreachable
-from toolrail.v1.coordinator_pb2 import StartRunResponse
+from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
@@ -144,9 +144,10 @@ class Connection:
                 response = await self._channels.method(method)(request, metadata=metadata)
             except grpc.aio.AioRpcError as error:
                 accepted: Any = dict(tuple(error.initial_metadata() or ())).get(ACCEPTED_METADATA)
+                self._channels.have_answered |= bool(accepted)
                 await self._recover(error, turn, began, outage)
                 if accepted:  # were Postgres to have lost it, a repeat would run it all again
-                    return StartRunResponse.FromString(accepted)
+                    return getattr(api, f"{method}Response").FromString(accepted)
             else:
                 self._channels.have_answered = True
                 return response

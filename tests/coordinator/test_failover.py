@@ -199,6 +199,25 @@ async def test_a_run_that_was_accepted_is_not_started_again_if_postgres_forgets_
     assert len(fleet.journal(what="start")) == len(await fleet.sql("SELECT FROM sessions")) == 1
 
 
+async def test_a_first_batch_is_awaited_through_a_restart_and_is_not_sent_again(own_fleet):
+    fleet = own_fleet
+    await fleet.start()
+    made = {"type": "tool_use", "id": "a", "name": "pay", "input": {"amount": 500}}
+    executing = asyncio.create_task(fleet.client().execute(made, tools=["*"], wait_for_people=True))
+    query = "SELECT CAST(id AS text) FROM sessions WHERE status = 'waiting'"
+    ((session_id,),) = await until(lambda: fleet.sql(query))
+
+    await fleet.sql("DELETE FROM start_requests")
+    (dead := fleet.coordinators[0]).signal(signal.SIGKILL)
+    await asyncio.wait([executing], timeout=FIRST_CONTACT_SECONDS + 1)
+    await fleet.coordinator(port=dead.address.rpartition(":")[2])
+    person = fleet.client()
+    await person.approve(*(await person.get_run(session_id)).pending, by="boss")
+    batch = await asyncio.wait_for(executing, 20)
+    assert (batch.session_id, batch.results[0]["content"]) == (session_id, "paid 500")
+    assert len(await fleet.sql("SELECT FROM sessions")) == 1
+
+
 async def test_a_client_is_patient_while_its_very_first_run_is_under_way(own_fleet):
     fleet = own_fleet
     await fleet.start()

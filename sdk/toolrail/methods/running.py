@@ -10,7 +10,7 @@ from toolrail.methods.connected import Connected
 from toolrail.requesting import fork_request, start_request
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.event_pb2 import RUN_STATUS_RUNNING, Event
-from toolrail.views import Call, Run
+from toolrail.views import Call, Run, RunStatus
 
 _MOST_WAITING_BYTES = 2**16
 """A coordinator holds a request in memory until it has answered."""
@@ -99,7 +99,10 @@ class Running(Connected):
             request_id: An id of yours. Sending the calls with it again gives the first results.
             wait_for_people: Return only once every call has its result.
         """
-        return await self._execute(batches.execute_request(calls, **options))
+        batch = await self._execute(batches.execute_request(calls, **options))
+        if batch.status == RunStatus.RUNNING:  # its coordinator went after accepting it
+            return await self.finish(batch, wait_for_people=options.get("wait_for_people", False))
+        return batch
 
     async def finish(self, batch: batches.Batch, *, wait_for_people: bool = False) -> batches.Batch:
         """Go on with a batch that was waiting, until it ends or waits for a person again."""

@@ -14,6 +14,7 @@ from toolrail.v1 import batch_pb2 as batches
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
+from toolrail_coordinator.api.accepting import tell_accepted
 from toolrail_coordinator.api.access import speaker
 from toolrail_coordinator.api.refusals import (
     RefusalError,
@@ -78,7 +79,9 @@ class BatchingService(TryingService):
             id=earlier.run_id if earlier else start.event.run_started.run_id,
             status=pb.RUN_STATUS_RUNNING,
         )
+        response = api.ExecuteCallsResponse(run=run, form=calls.form, repeated=bool(earlier))
         if request.until != batches.UNTIL_COMMITTED:
+            await tell_accepted(response)
             waiting = api.GetRunRequest(
                 session_id=run.session_id,
                 run_id=run.id,
@@ -86,7 +89,7 @@ class BatchingService(TryingService):
                 wait_for_people=request.until == batches.UNTIL_ENDED,
             )
             run = (await self.get_run(tenant, waiting)).run
-        response = api.ExecuteCallsResponse(run=run, form=calls.form, repeated=bool(earlier))
+            response.run.CopyFrom(run)
         if RunStatus.of(run.status) not in _UNDER_WAY and not request.without_results:
             response.results = to_json([forms.result(calls.form, each) for each in run.calls])
         return response

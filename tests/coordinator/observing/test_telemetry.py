@@ -226,28 +226,36 @@ async def test_a_log_line_is_json_with_the_session_and_the_trace(fleet):
     assert line["trace_id"] == await trace_id_of(client, run)
 
 
-async def test_a_takeover_leaves_the_trace_whole(fleet):
+@pytest.mark.parametrize(
+    ("method", "spans_before", "spans_after"), [("StartRun", 2, 11), ("ExecuteCalls", 1, 8)]
+)
+async def test_a_takeover_leaves_the_trace_whole(fleet, method, spans_before, spans_after):
     doomed = await fleet.coordinator(**fleet.over_http)
     client = fleet.client(doomed, fleet.coordinators[0])
     await client.get_own_key()  # from now on, the request that starts a run also waits for it
-    gate = fleet.folder / "killed"
-    text = script([call("look", secret="a", until=str(gate))])
-    running = asyncio.create_task(client.run("agent", text, user="taken over"))
-    query = "SELECT CAST(id AS text) FROM sessions WHERE end_user = 'taken over'"
+    gate = fleet.folder / f"killed in {method}"
+    arguments = {"secret": "a", "until": str(gate)}
+    made = {"type": "tool_use", "id": "a", "name": "look", "input": arguments}
+    running = asyncio.create_task(
+        client.run("agent", script([call("look", **arguments)]), user=method)
+        if method == "StartRun"
+        else client.execute(made, agent="agent", user=method)
+    )
+    query = f"SELECT CAST(id AS text) FROM sessions WHERE end_user = '{method}'"
     run = await client.get_run((await until(lambda: fleet.sql(query)))[0][0])
     trace_id = await trace_id_of(client, run)
 
     async def is_calling():
         sent = "attempt_sent" in kinds(await client.events(run.session_id))
-        return sent and len(fleet.otlp.trace(trace_id)) >= 2
+        return sent and len(fleet.otlp.trace(trace_id)) >= spans_before
 
     await until(is_calling)
     doomed.signal(signal.SIGKILL)
     gate.touch()
-    await running
-    await until(lambda: len(fleet.otlp.trace(trace_id)) == 11)
+    assert [each.result for each in (await running).calls] == ["A"]
+    await until(lambda: len(fleet.otlp.trace(trace_id)) == spans_after)
     assert [line for line in fleet.otlp.tree(trace_id) if line[0] != " "] == [
-        "toolrail.v1.CoordinatorService/StartRun [coordinator]"
+        f"toolrail.v1.CoordinatorService/{method} [coordinator]"
     ]
     spans = {span.proto.name: span.proto for span in fleet.otlp.trace(trace_id)}
     assert spans["resume"].links[0].span_id == spans["attempt look"].parent_span_id
