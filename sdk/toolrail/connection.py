@@ -11,19 +11,23 @@ from typing import Any, Self
 from urllib.parse import quote
 
 import grpc
+from google.protobuf.message import Message
 
 from toolrail.errors import RequestError, SetupError
 from toolrail.roles import USER_METADATA
 from toolrail.telemetry import live_span
 from toolrail.tls import Tls, why_unreachable
-from toolrail.v1 import coordinator_pb2 as api
+from toolrail.v1.coordinator_pb2 import ExecuteCallsResponse, StartRunResponse
 from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 FIRST_CONTACT_SECONDS = 2
 """A wrong address is reported this quickly. Patience is for coordinators that once answered."""
-ACCEPTED_METADATA = "toolrail-accepted-bin"
-"""The response so far, to a request that is committed and has yet to be answered."""
+ACCEPTED_METADATA: dict[type[Message], str] = {
+    StartRunResponse: "toolrail-accepted-bin",
+    ExecuteCallsResponse: "toolrail-accepted-batch-bin",
+}
+"""Where the response so far is, to a request that is committed and has yet to be answered."""
 
 _TLS_SCHEME = "tls://"
 _CHANNEL_OPTIONS = [
@@ -143,11 +147,11 @@ class Connection:
             try:
                 response = await self._channels.method(method)(request, metadata=metadata)
             except grpc.aio.AioRpcError as error:
-                accepted: Any = dict(tuple(error.initial_metadata() or ())).get(ACCEPTED_METADATA)
+                accepted = _accepted(error)
                 self._channels.have_answered |= bool(accepted)
                 await self._recover(error, turn, began, outage)
                 if accepted:  # were Postgres to have lost it, a repeat would run it all again
-                    return getattr(api, f"{method}Response").FromString(accepted)
+                    return accepted
             else:
                 self._channels.have_answered = True
                 return response
@@ -221,6 +225,14 @@ class _Outage:
         if not self.tries or time.monotonic() - began > 15:
             self.since, self.tries = time.monotonic(), 0
         self.tries += 1
+
+
+def _accepted(error: grpc.aio.AioRpcError) -> Message | None:
+    metadata: dict[str, Any] = dict(tuple(error.initial_metadata() or ()))
+    for response, key in ACCEPTED_METADATA.items():
+        if key in metadata:
+            return response.FromString(metadata[key])
+    return None
 
 
 def checked_key(api_key: str | None) -> str:

@@ -385,8 +385,8 @@ class ExecuteCallsRequest(google.protobuf.message.Message):
     context: builtins.str
     """Values for the tools, as a JSON object."""
     until: toolrail.v1.batch_pb2.Until.ValueType
-    """When to return. If that is later than the commit, the initial metadata "toolrail-accepted-bin"
-    holds the response as UNTIL_COMMITTED would give it.
+    """When to return. If that is later than the commit, the initial metadata
+    "toolrail-accepted-batch-bin" holds the response as UNTIL_COMMITTED would give it.
     """
     without_results: builtins.bool
     """Whether to leave out `results`, which repeats what `run` has."""

@@ -22,4 +22,5 @@ async def tell_accepted(response_so_far: Message) -> None:
     """A client that is then cut off goes on from this, and need not send its request again."""
     context, span = open_request.get()
     span.close()  # it is the parent of the run's spans, which would be orphans were we killed
-    await context.send_initial_metadata([(ACCEPTED_METADATA, response_so_far.SerializeToString())])
+    key = ACCEPTED_METADATA[type(response_so_far)]
+    await context.send_initial_metadata([(key, response_so_far.SerializeToString())])
