@@ -11,17 +11,23 @@ from typing import Any
 
 from toolrail.scrubbing import Scrubber
 
+_MCP_SCOPE = "mcp-python-sdk"
+
 
 @functools.cache
 def scrub_spans(scrubber_now: Callable[[], Scrubber]) -> None:
     """From now on, in this process."""
     from opentelemetry.sdk.trace import Span
+    from opentelemetry.trace import Status
 
     readable = Span._readable_span
 
     def readable_and_scrubbed(span: Span) -> Any:
-        scrubber = scrubber_now()
-        return _scrubbed_span(readable(span), scrubber) if scrubber else readable(span)
+        ended, scrubber = readable(span), scrubber_now()
+        if ended.instrumentation_scope and ended.instrumentation_scope.name == _MCP_SCOPE:
+            # Its errors are in a server's words, which may quote arguments or the server's key.
+            ended._status, ended._events = Status(ended.status.status_code), ()
+        return _scrubbed_span(ended, scrubber) if scrubber else ended
 
     Span._readable_span = readable_and_scrubbed  # type: ignore[method-assign, assignment]
 

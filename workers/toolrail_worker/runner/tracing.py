@@ -25,6 +25,8 @@ def export_the_apps_spans() -> Iterator[None]:
         if trace and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
             with lent_to_exporters():
                 stack.enter_context(exporting("worker", ["traces"]))
+        if "opentelemetry.sdk.trace" in sys.modules:  # connectors make spans before any call
+            scrub_spans(_scrubber_now)
         yield
 
 

@@ -1,0 +1,34 @@
+"""The spans that the MCP library makes in a worker."""
+
+from pathlib import Path
+
+from tests.rig.fleet import open_fleet, until
+from tests.rig.model import call
+from tests.rig.observing import run_step
+from tests.rig.otlp import otlp_receiver
+
+SERVER = Path(__file__).parents[1] / "rig" / "mcp_server.py"
+APP = f"""
+import sys
+from toolrail import MCP, Agent
+
+command = [sys.executable, "-P", {str(SERVER)!r}, "stdio", "modern"]
+agent = Agent(name="agent", tools=[MCP(command=command, prefix="bank", start_timeout=60)])
+"""
+CARD = "card-4111222233334444"
+
+
+async def test_an_error_that_quotes_an_argument_stays_out_of_the_spans(tmp_path):
+    (app := tmp_path / "bank.py").write_text(APP)
+    async with otlp_receiver() as otlp, open_fleet(tmp_path) as fleet:
+        exporting = {"OTEL_EXPORTER_OTLP_ENDPOINT": otlp.http_url, "OTEL_BSP_SCHEDULE_DELAY": 20}
+        await fleet.start(app=app, **exporting)
+        run = await run_step(fleet.client(), call("bank.read_resource", uri=f"notes://{CARD}"))
+        assert CARD in run.calls[0].message
+
+        def sent():
+            return [span for span in otlp.spans if span.proto.name == "MCP send resources/read"]
+
+        (span,) = await until(sent)
+        assert span.proto.status.code == span.proto.status.STATUS_CODE_ERROR
+        assert not any(CARD.encode() in each.proto.SerializeToString() for each in otlp.spans)
