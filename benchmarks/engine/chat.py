@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -74,23 +73,13 @@ class Chat:
         )
         self._record(pb.Event(model_requested=self.request))
         self.reply = reply = Reply()
-        asked_at, first_token_seconds = time.monotonic(), 0.0
-
-        def on_progress() -> None:
-            nonlocal first_token_seconds
-            if reply.text.pieces or reply.reasoning.pieces or reply.calls:
-                first_token_seconds = first_token_seconds or time.monotonic() - asked_at
-
         try:
-            await client.complete(
-                session.prompt.body(self.request), session, "", reply, on_progress
-            )
+            await client.complete(session.prompt.body(self.request), session, "", reply)
         except ModelError as error:
             diagnose(session, budget, error.failed)
             self._record(pb.Event(model_failed=error.failed))
             raise
         replied = read_reply(session, reply)
-        replied.first_token_seconds = first_token_seconds
         choice.enforce(session, replied)
         self._record(pb.Event(model_replied=replied))
         for call in session.run.step:

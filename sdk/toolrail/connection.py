@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 
 from toolrail.errors import RequestError, SetupError
 from toolrail.roles import USER_METADATA
-from toolrail.telemetry import live_span
+from toolrail.telemetry import Place, live_span
 from toolrail.tls import Tls, why_unreachable
 from toolrail.v1.coordinator_pb2 import ExecuteCallsResponse, StartRunResponse
 from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
@@ -103,12 +103,18 @@ class Connection:
     """Every method of the API is safe to repeat, so each is retried on the next address."""
 
     def __init__(
-        self, address: Channels | str | Sequence[str] | None, api_key: str | None, patience: float
+        self,
+        address: Channels | str | Sequence[str] | None,
+        api_key: str | None,
+        patience: float,
+        trace: Place | None = None,
     ) -> None:
+        """`trace` is where requests belong that are made outside any span."""
         self._channels = address if isinstance(address, Channels) else Channels(address)
         self._metadata = [("authorization", f"Bearer {checked_key(api_key)}")]
         self._patience = patience
         self._user = ""
+        self._traceparent = str(trace or "")
 
     @property
     def has_answered(self) -> bool:
@@ -132,15 +138,16 @@ class Connection:
     async def call(self, method: str, request: Any) -> Any:
         """If the program uses OpenTelemetry, the request is a span in its current trace."""
         if "opentelemetry.trace" not in sys.modules or method in _UNTRACED:
-            return await self._call(method, request, self._metadata)
+            return await self._call(method, request, self._traceparent)
         path = f"toolrail.v1.CoordinatorService/{method}"
         attributes = {"rpc.system.name": "grpc", "rpc.method": path}
         with live_span(path, "CLIENT", None, attributes) as traceparent:
-            return await self._call(
-                method, request, (*self._metadata, ("traceparent", traceparent))
-            )
+            return await self._call(method, request, traceparent or self._traceparent)
 
-    async def _call(self, method: str, request: Any, metadata: Sequence[tuple[str, str]]) -> Any:
+    async def _call(self, method: str, request: Any, traceparent: str) -> Any:
+        metadata = (
+            [*self._metadata, ("traceparent", traceparent)] if traceparent else self._metadata
+        )
         outage = _Outage()
         while True:
             turn, began = self._channels.turn, time.monotonic()

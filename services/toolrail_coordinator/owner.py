@@ -240,7 +240,7 @@ class Owner:
         try:
             if driver := driver or await self._resume(lease):
                 self._held[lease.session_id].driver = driver
-                log_about(lease.session_id, driver.log.session.run.started.traceparent)
+                log_about(lease.session_id, driver.log.session.run.traceparent)
                 await driver.drive()
                 if driver.log.committed == driver.log.session.head:
                     self.folds.put_to_rest(lease.tenant, driver.log.session)
@@ -273,7 +273,7 @@ class Owner:
         driver = self._new_driver(log, self._parts.sealer.open(lease.session_id, row.context))
         if (
             self._parts.is_tracing
-            and (session.run.step_began or session.run.replies)
+            and (session.run.step_began or len(session.run.replies) > session.run.copied_steps)
             and not session.run.has_ended
         ):
             spans.emit_resume(session, self._me)

@@ -35,7 +35,6 @@ class Steps:
         self._in_view = in_view
         self._budget: Budget | None = None
         self._last_request = 0
-        self._first_token_seconds = 0.0
         self.draft: Draft | None = None
 
     async def ask_model(self, after_seconds: float, use_fallback: bool) -> None:
@@ -52,7 +51,6 @@ class Steps:
             logger.warning("%s.", diagnose(log.session, self._budget, error.failed))
             log.append(pb.Event(model_failed=error.failed))
             return
-        replied.first_token_seconds = self._first_token_seconds
         choice.enforce(log.session, replied)
         log.append(pb.Event(model_replied=replied))
         self._attempts.keep_early()
@@ -95,16 +93,13 @@ class Steps:
 
         reply = Reply()
         self.draft = Draft(session.head, reply.text.pieces)
-        asked_at, opened, self._first_token_seconds = time.monotonic(), 0, 0
+        asked_at, opened = time.monotonic(), 0
 
         def on_progress() -> None:
             nonlocal opened
-            elapsed = time.monotonic() - asked_at
-            if reply.text.pieces or reply.reasoning.pieces or reply.calls:
-                self._first_token_seconds = self._first_token_seconds or elapsed
             if reply.text.pieces:
                 self._surroundings.on_transient()
-            if len(reply.calls) > opened and elapsed > _EARLY_START_SECONDS:
+            if len(reply.calls) > opened and time.monotonic() - asked_at > _EARLY_START_SECONDS:
                 opened = len(reply.calls)
                 with suppress(CostlyError):  # the rest start when the reply has been read
                     briefly(self._start_early, reply)

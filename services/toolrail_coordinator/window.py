@@ -8,7 +8,7 @@ from toolrail_coordinator.core.budget import Budget, budget_for, is_full
 from toolrail_coordinator.core.pinning import show_tools
 from toolrail_coordinator.core.prompt import aside
 from toolrail_coordinator.core.replies import ModelError, Reply
-from toolrail_coordinator.observing.spans import run_traceparent
+from toolrail_coordinator.observing.spans import aside_span
 from toolrail_coordinator.store.log import Log
 from toolrail_coordinator.surroundings import Model
 
@@ -87,5 +87,6 @@ class Window:
         session, reply = self._session, Reply()
         settings = self._model.settings_for(session, self._log.lease.tenant, tokens, is_aside=True)
         body = aside(instructions, text, settings)
-        await self._model.complete(body, session, run_traceparent(session.run), reply)
+        with aside_span(session, settings, reply) as traceparent:
+            await self._model.complete(body, session, traceparent, reply)
         return reply

@@ -10,7 +10,7 @@ import pytest
 from tests.rig.console import MARKUP, gateway, visitor
 from tests.rig.fleet import KEY, free_port
 from tests.rig.model import call, script
-from toolrail.v1.coordinator_pb2 import StartRunRequest
+from toolrail.v1.coordinator_pb2 import ForkSessionRequest, StartRunRequest
 from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
 from toolrail_gateway.console.routes import PAGES
 from toolrail_gateway.console.visits import MAX_FORM_BYTES
@@ -239,12 +239,19 @@ async def test_a_what_if_is_shown_beside_the_recording(person, client):
     assert 400 <= refused.status < 500 and "Keep me</textarea>" in await refused.text()
 
 
-async def test_a_traced_run_links_to_its_trace(fleet, person):
-    metadata = ("authorization", f"Bearer {KEY}"), ("traceparent", f"00-{'a' * 32}-{'b' * 16}-01")
+async def test_a_traced_run_and_its_fork_link_to_their_traces(fleet, person, client):
+    def metadata(trace_id):
+        return ("authorization", f"Bearer {KEY}"), ("traceparent", f"00-{trace_id}-{'b' * 16}-01")
+
     async with grpc.aio.insecure_channel(fleet.coordinators[0].address) as channel:
+        stub = CoordinatorServiceStub(channel)
         request = StartRunRequest(agent="agent", input="hello")
-        started = await CoordinatorServiceStub(channel).StartRun(request, metadata=metadata)
+        started = await stub.StartRun(request, metadata=metadata("a" * 32))
+        await client.wait(started.session_id)
+        request = ForkSessionRequest(session_id=started.session_id)
+        forked = await stub.ForkSession(request, metadata=metadata("f" * 32))
     assert f'href="{TRACES}{"a" * 32}"' in await person.read(f"/sessions/{started.session_id}")
+    assert f'href="{TRACES}{"f" * 32}"' in await person.read(f"/sessions/{forked.session_id}")
 
 
 async def test_a_parent_shows_what_its_sub_agent_waits_for_until_it_is_cancelled(person, client):

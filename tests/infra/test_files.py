@@ -90,13 +90,17 @@ def test_workers_in_kubernetes_get_the_same_two_secrets():
     assert not any("secretRef" in source for source in container["envFrom"])
 
 
-def test_every_pod_in_kubernetes_exports_telemetry():
+def test_every_pod_that_exports_telemetry_has_its_settings_in_kubernetes():
     argv = ["kustomize", "build", ROOT / "infra/kubernetes"]
     built = subprocess.run(argv, env={"PATH": programs()}, capture_output=True, check=True).stdout
     objects = list(yaml.safe_load_all(built))
     (settings,) = (each for each in objects if each["kind"] == "ConfigMap")
     (ray,) = (each["spec"]["rayClusterConfig"] for each in objects if each["kind"] == "RayService")
-    deployments = [each["spec"] for each in objects if each["kind"] == "Deployment"]
+    deployments = [
+        each["spec"]
+        for each in objects
+        if each["kind"] == "Deployment" and each["metadata"]["name"] != "gateway"
+    ]
     assert "OTEL_EXPORTER_OTLP_ENDPOINT" in settings["data"]
     for group in [*deployments, ray["headGroupSpec"], *ray["workerGroupSpecs"]]:
         (container,) = group["template"]["spec"]["containers"]

@@ -1997,10 +1997,13 @@ class Forked(google.protobuf.message.Message):
     AT_FIELD_NUMBER: builtins.int
     CONTEXT_NAMES_FIELD_NUMBER: builtins.int
     UNKNOWN_WRITES_FIELD_NUMBER: builtins.int
+    TRACEPARENT_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """That session's id. It is empty if the events were made from a client's history."""
     at: builtins.int
     """How many of its steps were kept."""
+    traceparent: builtins.str
+    """The W3C trace context of the request that forked it. A run that goes on is traced under that."""
     @property
     def context_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of the fork's own context values."""
@@ -2016,8 +2019,9 @@ class Forked(google.protobuf.message.Message):
         at: builtins.int | None = ...,
         context_names: collections.abc.Iterable[builtins.str] | None = ...,
         unknown_writes: collections.abc.Iterable[builtins.bytes] | None = ...,
+        traceparent: builtins.str | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "context_names", b"context_names", "session_id", b"session_id", "unknown_writes", b"unknown_writes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["at", b"at", "context_names", b"context_names", "session_id", b"session_id", "traceparent", b"traceparent", "unknown_writes", b"unknown_writes"]) -> None: ...
 
 global___Forked = Forked
 

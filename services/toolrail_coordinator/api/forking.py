@@ -16,6 +16,7 @@ from toolrail_coordinator.api.refusals import (
     reused_request_id,
 )
 from toolrail_coordinator.api.starting import StartingService, context_names
+from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.core import forks
 from toolrail_coordinator.core.state import fold
 from toolrail_coordinator.store.copies import Batch, Copy
@@ -57,6 +58,7 @@ def _copy(tenant: str, row: Row, events: list[pb.Event], request: api.ForkSessio
     started = pb.RunStarted(
         run_id=new_id(), agent=row.agent, input=request.input, context_names=names
     )
+    started.traceparent = request_traceparent.get()
     kept, added = forks.fork(row.id, events, request, started)
     for number, event in enumerate(added, len(kept) + 1):
         stamp(event).number = number

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from toolrail.telemetry import Place, live_span
 
-_STARTS = ("/StartRun", "/StartTurn", "/ExecuteCalls")
+_STARTS = ("/StartRun", "/StartTurn", "/ExecuteCalls", "/ForkSession")
 
 request_traceparent: ContextVar[str] = ContextVar("request_traceparent", default="")
 """Where in a trace the work that this request starts belongs."""

@@ -16,6 +16,7 @@ from toolrail.views import Run as RunFace
 from toolrail_coordinator.api.access import speaker
 from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
 from toolrail_coordinator.api.running import RunningService
+from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.core import turns
 from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.repeats import identity
@@ -279,6 +280,7 @@ class _Copying:
 
     def add_fork(self, forked: pb.Forked) -> None:
         forked.at = sum(len(run.replies) for run in self.session.runs)
+        forked.traceparent = request_traceparent.get()
         self._add(pb.Event(forked=forked))
 
     def _add(self, event: pb.Event) -> None:

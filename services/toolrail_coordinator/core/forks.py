@@ -37,6 +37,7 @@ def fork(
     kept = list(events[: _boundary(session_id, events, asked)])
     session = fold(session_id, kept)
     forked = pb.Forked(session_id=session_id, at=asked.at, context_names=started.context_names)
+    forked.traceparent = started.traceparent
     if asked.HasField("result"):
         call = _editable(session, asked.call)
         if call in writes_in_doubt(session):  # whatever the model is told, it may have landed

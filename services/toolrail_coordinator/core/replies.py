@@ -85,6 +85,8 @@ class Reply:
         self.finish_reason = ""
         self.usage = Usage()
         self.done = False
+        self.first_token_seconds = 0.0
+        """Set by whoever feeds it, having a clock."""
 
     @property
     def size(self) -> int:

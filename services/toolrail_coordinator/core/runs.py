@@ -206,6 +206,11 @@ class Run:
         return self.started.run_id
 
     @property
+    def traceparent(self) -> str:
+        """A fork's spans are its own, and not more of its source's."""
+        return (self.fork or self.started).traceparent
+
+    @property
     def is_batch(self) -> bool:
         return self.started.HasField("batch")
 

@@ -53,6 +53,7 @@ def read_reply(session: Session, reply: Reply) -> pb.ModelReplied:
         reasoning=str(reply.reasoning),
         finish_reason=reply.finish_reason,
         usage=reply.usage,
+        first_token_seconds=reply.first_token_seconds,
     )
     written = list(told_apart(reply.calls, session.tools))
     check_calls(len(written))

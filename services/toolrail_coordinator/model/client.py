@@ -33,7 +33,7 @@ class ModelClient:
         self._refuses_dots = False
         self._url = settings.url.rstrip("/")
         self._shown_url = without_password(self._url)
-        self._name = settings.name
+        self.name = settings.name or ""
         self._variables, self._name_variable = settings.variables, settings.name_variable
         self.context = settings.context
         self._stall_seconds = settings.stall_seconds
@@ -51,16 +51,16 @@ class ModelClient:
         """Check that the server answers, and learn what the settings leave open."""
         cards = await self._list_models()
         names = [card["id"] for card in cards]
-        if not self._name and len(names) != 1:
+        if not self.name and len(names) != 1:
             raise SetupError(
                 f"The server at {self._shown_url} lists {len(names)} models"
                 f"{': ' if names else ''}{', '.join(map(str, names[:10]))}. Check that "
                 f"{self._variables}_URL ends in /v1, and name one in {self._name_variable}."
             )
-        self._name = self._name or names[0]
+        self.name = self.name or names[0]
         for card in cards:
             self._engine = str(card.get("owned_by"))
-            if card["id"] == self._name:
+            if card["id"] == self.name:
                 self.context = self.context or _context_size(card)
                 break
         self.is_connected = True
@@ -75,7 +75,7 @@ class ModelClient:
     ) -> str:
         """The request's fields other than messages, tools and streaming."""
         agent, is_under_way = session.agent, bool(session.run.replies)
-        settings: dict[str, object] = {"model": self._name, "max_tokens": max_tokens}
+        settings: dict[str, object] = {"model": self.name, "max_tokens": max_tokens}
         for source in (agent, session.run.started.sampling):
             if source.HasField("temperature"):
                 settings["temperature"] = source.temperature
@@ -124,6 +124,7 @@ class ModelClient:
         headers = {"Content-Type": "application/json", "X-Session-Id": session_id}
         if traceparent:
             headers["traceparent"] = traceparent
+        asked_at = time.monotonic()
         try:
             async with self._http.post(
                 f"{self._url}/chat/completions", data=body, headers=headers, allow_redirects=False
@@ -132,6 +133,8 @@ class ModelClient:
                     raise await _refusal(response)
                 while not reply.done and (data := await response.content.readany()):
                     reply.feed(data)
+                    if not reply.first_token_seconds and (reply.calls or reply.size):
+                        reply.first_token_seconds = time.monotonic() - asked_at
                     on_progress()
                 if not response.content.is_eof():  # only a connection read to its end is reused
                     with suppress(TimeoutError, aiohttp.ClientError):

@@ -1,1 +1,1 @@
-"""Spans and metrics. Both are read off events as they are appended."""
+"""Spans and metrics. Most are read off events as they are appended."""

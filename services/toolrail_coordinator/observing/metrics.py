@@ -1,12 +1,12 @@
 """A coordinator's metrics. Each counts only the sessions that it owns, so add them up."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 
 from opentelemetry.metrics import CallbackOptions, Observation, get_meter
 
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus, duration
+from toolrail_coordinator.core.replies import Reply
 from toolrail_coordinator.core.runs import Call
 from toolrail_coordinator.core.state import Session
 
@@ -38,8 +38,6 @@ class Metrics:
     def count(self, tenant: str, session: Session, event: pb.Event) -> None:
         """The event has not been applied to the session yet."""
         match event.WhichOneof("kind"):
-            case "model_replied" | "model_failed" if session.run.request:
-                self._count_request(tenant, session.run.request, event)
             case "attempt_failed" | "call_given_up" as kind:
                 failed = getattr(event, kind)
                 self._count_attempt(tenant, session.calls[failed.call - 1], failed.outcome)
@@ -56,20 +54,18 @@ class Metrics:
                 status = {"toolrail.run.status": RunStatus.of(event.run_ended.status).value}
                 self._runs.add(1, _agent_labels(tenant, session) | status)
 
-    def _count_request(self, tenant: str, request: pb.Event, answer: pb.Event) -> None:
-        model = json.loads(request.model_requested.settings)["model"]
+    def count_request(self, tenant: str, model: str, seconds: float, reply: Reply | None) -> None:
+        """Not all are in a log: a trial's are in none."""
         labels = {"toolrail.tenant": tenant, "gen_ai.request.model": model}
-        seconds = (answer.time.ToNanoseconds() - request.time.ToNanoseconds()) / 1e9
-        if answer.HasField("model_failed"):
-            self._model_time.record(max(seconds, 0), labels | {"error.type": "model_failed"})
+        if reply is None:
+            self._model_time.record(seconds, labels | {"error.type": "model_failed"})
             return
-        reply, usage = answer.model_replied, answer.model_replied.usage
-        self._model_time.record(max(seconds, 0), labels)
+        self._model_time.record(seconds, labels)
         self._first_chunk.record(reply.first_token_seconds, labels)
         for kind, tokens in [
-            ("input", usage.prompt_tokens),
-            ("cached", usage.cached_tokens),
-            ("output", usage.completion_tokens),
+            ("input", reply.usage.prompt_tokens),
+            ("cached", reply.usage.cached_tokens),
+            ("output", reply.usage.completion_tokens),
         ]:
             self._tokens.add(tokens, labels | {"gen_ai.token.type": kind})
 

@@ -5,38 +5,51 @@ invoke_agent            under the StartRun request
     chat                its place goes to the model server
     attempt             its place goes to the worker, which adds execute_tool
       queue wait
+  chat                  for a summary, or a check of the answer
   resume                where a coordinator picked the run up from its log
 """
 
 import json
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from toolrail.telemetry import Place, emit
 from toolrail.v1 import event_pb2 as pb
 from toolrail.views import RunStatus
+from toolrail_coordinator.core.replies import Reply
 from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import Session
 
 
 def chat_traceparent(run: Run) -> str:
     """For the request that has just been recorded."""
-    root = Place.parse(run.started.traceparent)
+    root = Place.parse(run.traceparent)
     return str(_chat(root, run)) if root else ""
 
 
-def run_traceparent(run: Run) -> str:
-    root = Place.parse(run.started.traceparent)
-    return str(root.child(run.id)) if root else ""
+@contextmanager
+def aside_span(session: Session, settings: str, reply: Reply) -> Iterator[str]:
+    """Around a request that is no step's, and so has no events. Gives its traceparent."""
+    if not (root := Place.parse(session.run.traceparent)):
+        yield ""
+        return
+    whole, began, answer = root.child(session.run.id), time.time_ns(), None
+    try:
+        yield str(whole.child(began))
+        answer = reply
+    finally:
+        _emit_chat(session, settings, answer, whole.child(began), whole, (began, time.time_ns()))
 
 
 def attempt_traceparent(run: Run, token: bytes) -> str:
-    root = Place.parse(run.started.traceparent)
+    root = Place.parse(run.traceparent)
     return str(_step(root, run).child(token)) if root else ""
 
 
 def emit_resume(session: Session, coordinator: str) -> None:
     run, now = session.run, time.time_ns()
-    if root := Place.parse(run.started.traceparent):
+    if root := Place.parse(run.traceparent):
         whole, link = root.child(run.id), _step(root, run)
         attributes = {"toolrail.coordinator": coordinator}
         emit("resume", whole.child(now), whole, (now, now), attributes, link=link)
@@ -45,15 +58,15 @@ def emit_resume(session: Session, coordinator: str) -> None:
 def emit_ended(session: Session, event: pb.Event) -> None:
     """Emit the spans that this event ends. It has not been applied to the session yet."""
     run, now = session.run, event.time.ToNanoseconds()
-    if not (root := Place.parse(run.started.traceparent)):
+    if not (root := Place.parse(run.traceparent)):
         return
     ends_step = False
     match event.WhichOneof("kind"):
         case "model_replied" | "model_failed" if run.request:
-            _emit_chat(root, session, event, now)
+            _emit_request(root, session, event, now)
             ends_step = event.HasField("model_replied") and not event.model_replied.calls
         case "model_requested" if run.request:  # the last one's owner died
-            _emit_chat(root, session, event, now)
+            _emit_request(root, session, event, now)
         case "attempt_discarded":
             early, step = event.attempt_discarded, _step(root, run)
             times = (early.outcome.start_time.ToNanoseconds() or now, now)
@@ -77,7 +90,7 @@ def emit_ended(session: Session, event: pb.Event) -> None:
         case "run_ended":
             ends_step = True
             if run.request:
-                _emit_chat(root, session, event, now)
+                _emit_request(root, session, event, now)
             _emit_run(root, session, event.run_ended, now)
     if ends_step and run.step_began:
         times = (run.step_began.ToNanoseconds(), now)
@@ -104,33 +117,39 @@ def _emit_run(root: Place, session: Session, ended: pb.RunEnded, now: int) -> No
     emit(name, root.child(run.id), root, times, attributes, error=error)
 
 
-def _emit_chat(root: Place, session: Session, event: pb.Event, now: int) -> None:
-    run, reply = session.run, event.model_replied
+def _emit_request(root: Place, session: Session, event: pb.Event, now: int) -> None:
+    run = session.run
     assert run.request
-    settings = json.loads(run.request.model_requested.settings)
+    reply = event.model_replied if event.HasField("model_replied") else None
+    settings, times = run.request.model_requested.settings, (run.request.time.ToNanoseconds(), now)
+    _emit_chat(session, settings, reply, _chat(root, run), _step(root, run), times)
+
+
+def _emit_chat(
+    session: Session,
+    settings: str,
+    reply: pb.ModelReplied | Reply | None,
+    place: Place,
+    parent: Place,
+    times: tuple[int, int],
+) -> None:
+    asked = json.loads(settings)
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",  # the API that we speak, whoever serves it
         "gen_ai.conversation.id": session.id,
-        "gen_ai.request.model": settings["model"],
-        "gen_ai.request.max_tokens": settings["max_tokens"],
+        "gen_ai.request.model": asked["model"],
+        "gen_ai.request.max_tokens": asked["max_tokens"],
     }
-    if is_reply := event.HasField("model_replied"):
+    if reply:
         attributes |= {
             "gen_ai.response.finish_reasons": [reply.finish_reason],
             "gen_ai.usage.input_tokens": reply.usage.prompt_tokens,
             "gen_ai.usage.output_tokens": reply.usage.completion_tokens,
             "gen_ai.usage.cache_read.input_tokens": reply.usage.cached_tokens,
         }
-    emit(
-        f"chat {settings['model']}",
-        _chat(root, run),
-        _step(root, run),
-        (run.request.time.ToNanoseconds(), now),
-        attributes,
-        kind="CLIENT",
-        error="" if is_reply else "no_reply",
-    )
+    error = "" if reply else "no_reply"
+    emit(f"chat {asked['model']}", place, parent, times, attributes, kind="CLIENT", error=error)
 
 
 def _emit_attempt(

@@ -24,6 +24,7 @@ class Remark:
     text: str
     session: str = ""
     """One that it speaks of."""
+    traceparent: str = ""
 
 
 @dataclass
@@ -128,7 +129,9 @@ class Timeline:
             case _:
                 row = self._rows.get(getattr(getattr(event, kind, None), "call", 0))
                 if not (row and self._add_to_row(row, event, at)) and (said := remark_on(event)):
-                    self.entries.append(Remark(event.number, said, event.forked.session_id))
+                    fork = event.forked
+                    remark = Remark(event.number, said, fork.session_id, fork.traceparent)
+                    self.entries.append(remark)
 
     def _add_step(self, event: pb.Event, at: float) -> None:
         requested = _seconds(self.request) if self.request else None

@@ -52,6 +52,7 @@ async def test_the_recorded_replies_lead_to_the_recorded_steps():
         parts = SimpleNamespace(
             models=SimpleNamespace(get=never_asked),
             quotas=SimpleNamespace(counts_tokens=lambda _: False),
+            metrics=None,
             catalogs=SimpleNamespace(of=lambda _: Catalog()),
         )
         trial = Trial(parts, "tenant", script, request.variation)

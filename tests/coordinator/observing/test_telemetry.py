@@ -4,11 +4,14 @@ import asyncio
 import json
 import signal
 import sys
+import uuid
 from contextlib import AsyncExitStack
 
+import aiohttp
 import pytest
 
-from tests.rig.fleet import open_fleet, until
+from tests.rig.console import gateway
+from tests.rig.fleet import KEY, open_fleet, until
 from tests.rig.model import call, script
 from tests.rig.observing import kinds
 from tests.rig.otlp import otlp_receiver
@@ -41,6 +44,7 @@ def stranded() -> None: ...
 
 agent = Agent(name="agent", tools=[look, save, crash, stranded])
 lead = Agent(name="lead", tools=[agent])
+careful = Agent(name="careful", tools=[look], check_answer=True)
 """
 CLIENT = """
 import sys
@@ -106,6 +110,11 @@ async def trace_id_of(client, run):
     return (await client.events(run.session_id))[0].run_started.traceparent.split("-")[1]
 
 
+async def tree_of(fleet, trace_id, expected):
+    await until(lambda: len(fleet.otlp.trace(trace_id)) >= len(expected.splitlines()))
+    return "\n".join(fleet.otlp.tree(trace_id))
+
+
 async def test_one_trace_runs_from_the_client_into_each_tool_and_is_counted(fleet):
     text = script([call("look", secret="hunter2"), call("crash"), call("save")], text="Done.")
     process = await asyncio.create_subprocess_exec(
@@ -115,8 +124,7 @@ async def test_one_trace_runs_from_the_client_into_each_tool_and_is_counted(flee
     )
     trace_id, session_id = (await process.communicate())[0].decode().split()
     otlp = fleet.otlp
-    await until(lambda: len(otlp.trace(trace_id)) >= len(WHOLE_TRACE.splitlines()))
-    assert otlp.tree(trace_id) == WHOLE_TRACE.splitlines()
+    assert await tree_of(fleet, trace_id, WHOLE_TRACE) == WHOLE_TRACE
 
     spans = {span.proto.name: span for span in otlp.trace(trace_id)}
     assert spans["invoke_agent agent"].attributes["gen_ai.conversation.id"] == session_id
@@ -142,6 +150,92 @@ async def test_one_trace_runs_from_the_client_into_each_tool_and_is_counted(flee
     assert otlp.point("gen_ai.client.operation.time_to_first_chunk").sum > 0
 
 
+async def test_requests_that_are_no_steps_of_a_live_run_are_counted_too(fleet):
+    def tokens():
+        point = fleet.otlp.point("toolrail.tokens", kind="output")
+        return point.as_int if point else None
+
+    def requests():
+        return sum(map(len, fleet.model.requests.values()))
+
+    client = fleet.client()
+    run = await client.run("careful", script([call("look", secret="a")], text="Done."))
+    expected = """\
+toolrail.v1.CoordinatorService/StartRun [coordinator]
+  invoke_agent careful [coordinator]
+    step [coordinator]
+      chat scripted [coordinator]
+      attempt look [coordinator]
+        queue wait [coordinator]
+        execute_tool look [worker]
+          query [worker]
+    step [coordinator]
+      chat scripted [coordinator]
+    chat scripted [coordinator]"""
+    trace_id = await trace_id_of(client, run)
+    assert await tree_of(fleet, trace_id, expected) == expected
+    check = max(fleet.otlp.trace(trace_id), key=lambda span: span.proto.start_time_unix_nano)
+    assert check.attributes["gen_ai.usage.output_tokens"] == 7
+    assert check.proto.span_id.hex() in fleet.model.headers[run.session_id][-1]["traceparent"]
+
+    before = requests()
+    await client.what_if(run.session_id, instructions="Be brief.")
+    assert requests() > before
+    await until(lambda: tokens() == 7 * requests())
+
+
+@pytest.mark.parametrize("new_input", ["", "Thanks."])
+async def test_a_fork_has_a_trace_of_its_own(fleet, new_input):
+    client = fleet.client()
+    source = await client.run("agent", script([call("look", secret="a")], text="Done."))
+    fork = await client.fork(source.session_id, at=2 if new_input else 1, input=new_input)
+    await client.wait(fork.session_id)
+    (forked,) = (e.forked for e in await client.events(fork.session_id) if e.HasField("forked"))
+    expected = """\
+toolrail.v1.CoordinatorService/ForkSession [coordinator]
+  invoke_agent agent [coordinator]
+    step [coordinator]
+      chat scripted [coordinator]"""
+    assert await tree_of(fleet, forked.traceparent.split("-")[1], expected) == expected
+    source_trace = await trace_id_of(client, source)
+    await until(lambda: len(fleet.otlp.trace(source_trace)) == 10)
+
+
+async def test_the_gateway_keeps_chats_and_mcp_calls_in_their_callers_traces(fleet):
+    async def post(path, body, headers=None):
+        trace_id = uuid.uuid4().hex
+        ours = {"authorization": f"Bearer {KEY}", "traceparent": f"00-{trace_id}-{'b' * 16}-01"}
+        async with aiohttp.request(
+            "POST", url + path, json=body, headers=ours | (headers or {})
+        ) as r:
+            assert r.status == 200 and "error" not in await r.text()
+        return trace_id
+
+    async def wait_for_span(trace_id, name):
+        await until(lambda: any(name in line for line in fleet.otlp.tree(trace_id)))
+
+    async with gateway(fleet.coordinators[0].address) as url:
+        said = {"role": "user", "content": script([call("save")], text="Done.")}
+        chat = {"model": "agent", "messages": [said], "toolrail": {"conversation": "traced"}}
+        first, regenerated = [await post("/v1/chat/completions", chat) for _ in range(2)]
+        await wait_for_span(first, "execute_tool save")
+        await wait_for_span(regenerated, "invoke_agent agent")
+        assert sum("invoke_agent" in line for line in fleet.otlp.tree(first)) == 1
+
+        version, inner = "2026-07-28", uuid.uuid4().hex
+        headers = {"mcp-protocol-version": version, "mcp-method": "tools/call", "mcp-name": "save"}
+        meta = {
+            "io.modelcontextprotocol/protocolVersion": version,
+            "io.modelcontextprotocol/clientCapabilities": {},
+        }
+        params = {"name": "save", "_meta": meta}
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        await wait_for_span(await post("/mcp", request, headers), "execute_tool save")
+        meta["traceparent"] = f"00-{inner}-{'b' * 16}-01"
+        await post("/mcp", request, headers)
+        await wait_for_span(inner, "execute_tool save")
+
+
 async def test_a_batch_is_traced_as_a_run_with_no_model(fleet):
     client = fleet.client()
     made = {"type": "tool_use", "id": "a", "name": "look", "input": {"secret": "s"}}
@@ -153,9 +247,8 @@ toolrail.v1.CoordinatorService/ExecuteCalls [coordinator]
       attempt look [coordinator]
         queue wait [coordinator]
         execute_tool look [worker]
-          query [worker]""".splitlines()
-    await until(lambda: len(fleet.otlp.trace(trace_id)) >= len(expected))
-    assert fleet.otlp.tree(trace_id) == expected
+          query [worker]"""
+    assert await tree_of(fleet, trace_id, expected) == expected
 
 
 async def test_a_sub_agent_is_in_its_parents_trace(fleet):
@@ -172,9 +265,8 @@ toolrail.v1.CoordinatorService/StartRun [coordinator]
           step [coordinator]
             chat scripted [coordinator]
     step [coordinator]
-      chat scripted [coordinator]""".splitlines()
-    await until(lambda: len(fleet.otlp.trace(trace_id)) >= len(expected))
-    assert fleet.otlp.tree(trace_id) == expected
+      chat scripted [coordinator]"""
+    assert await tree_of(fleet, trace_id, expected) == expected
 
 
 async def test_calls_that_share_a_message_each_stay_in_their_own_trace(fleet):
