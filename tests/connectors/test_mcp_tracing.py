@@ -18,17 +18,19 @@ agent = Agent(name="agent", tools=[MCP(command=command, prefix="bank", start_tim
 CARD = "card-4111222233334444"
 
 
-async def test_an_error_that_quotes_an_argument_stays_out_of_the_spans(tmp_path):
+async def test_arguments_and_the_errors_that_quote_them_stay_out_of_the_spans(tmp_path):
     (app := tmp_path / "bank.py").write_text(APP)
     async with otlp_receiver() as otlp, open_fleet(tmp_path) as fleet:
         exporting = {"OTEL_EXPORTER_OTLP_ENDPOINT": otlp.http_url, "OTEL_BSP_SCHEDULE_DELAY": 20}
         await fleet.start(app=app, **exporting)
-        run = await run_step(fleet.client(), call("bank.read_resource", uri=f"notes://{CARD}"))
+        reading = call("bank.read_resource", uri=f"notes://{CARD}")
+        run = await run_step(fleet.client(), reading, call("bank.get_prompt", name=CARD))
         assert CARD in run.calls[0].message
 
-        def sent():
-            return [span for span in otlp.spans if span.proto.name == "MCP send resources/read"]
+        def sent(method):
+            return [span for span in otlp.spans if span.proto.name == f"MCP send {method}"]
 
-        (span,) = await until(sent)
+        await until(lambda: sent("prompts/get"))
+        (span,) = await until(lambda: sent("resources/read"))
         assert span.proto.status.code == span.proto.status.STATUS_CODE_ERROR
         assert not any(CARD.encode() in each.proto.SerializeToString() for each in otlp.spans)

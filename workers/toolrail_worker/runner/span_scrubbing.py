@@ -18,18 +18,25 @@ _MCP_SCOPE = "mcp-python-sdk"
 def scrub_spans(scrubber_now: Callable[[], Scrubber]) -> None:
     """From now on, in this process."""
     from opentelemetry.sdk.trace import Span
-    from opentelemetry.trace import Status
 
     readable = Span._readable_span
 
     def readable_and_scrubbed(span: Span) -> Any:
         ended, scrubber = readable(span), scrubber_now()
         if ended.instrumentation_scope and ended.instrumentation_scope.name == _MCP_SCOPE:
-            # Its errors are in a server's words, which may quote arguments or the server's key.
-            ended._status, ended._events = Status(ended.status.status_code), ()
+            _drop_content(ended)
         return _scrubbed_span(ended, scrubber) if scrubber else ended
 
     Span._readable_span = readable_and_scrubbed  # type: ignore[method-assign, assignment]
+
+
+def _drop_content(span: Any) -> None:
+    """The MCP library quotes a server's errors, and names a span after the prompt asked for."""
+    from opentelemetry.trace import Status
+
+    span._status, span._events = Status(span.status.status_code), ()
+    if span.name.startswith("MCP send "):
+        span._name = f"MCP send {span.attributes['mcp.method.name']}"
 
 
 def _scrubbed_span(span: Any, scrubber: Scrubber) -> Any:
