@@ -26,7 +26,7 @@ Attributes = Mapping[str, Any]
 
 _FLUSH_SECONDS = 2
 _PROTOCOLS = {"http/protobuf": "http", "grpc": "grpc"}
-_TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
+_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 _next_span_id: ContextVar[int] = ContextVar("next_span_id", default=0)
 
 
@@ -45,6 +45,11 @@ class Place:
 
     def __str__(self) -> str:
         return f"00-{self.trace_id}-{self.span_id}-{self.flags}"
+
+    @property
+    def is_sampled(self) -> bool:
+        """If not, no span under it is exported, so none need be made."""
+        return bool(int(self.flags, 16) & 1)
 
     def child(self, name: object) -> "Place":
         """The same for the same name, in any process."""

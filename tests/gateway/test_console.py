@@ -240,8 +240,9 @@ async def test_a_what_if_is_shown_beside_the_recording(person, client):
 
 
 async def test_a_traced_run_and_its_fork_link_to_their_traces(fleet, person, client):
-    def metadata(trace_id):
-        return ("authorization", f"Bearer {KEY}"), ("traceparent", f"00-{trace_id}-{'b' * 16}-01")
+    def metadata(trace_id, flags="01"):
+        traceparent = f"00-{trace_id}-{'b' * 16}-{flags}"
+        return ("authorization", f"Bearer {KEY}"), ("traceparent", traceparent)
 
     async with grpc.aio.insecure_channel(fleet.coordinators[0].address) as channel:
         stub = CoordinatorServiceStub(channel)
@@ -250,6 +251,11 @@ async def test_a_traced_run_and_its_fork_link_to_their_traces(fleet, person, cli
         await client.wait(started.session_id)
         request = ForkSessionRequest(session_id=started.session_id)
         forked = await stub.ForkSession(request, metadata=metadata("f" * 32))
+        for untraced in (metadata("c" * 32, flags="02"), metadata("0" * 32)):
+            other = await stub.StartRun(
+                StartRunRequest(agent="agent", input="hi"), metadata=untraced
+            )
+            assert TRACES not in await person.read(f"/sessions/{other.session_id}")
     assert f'href="{TRACES}{"a" * 32}"' in await person.read(f"/sessions/{started.session_id}")
     assert f'href="{TRACES}{"f" * 32}"' in await person.read(f"/sessions/{forked.session_id}")
 

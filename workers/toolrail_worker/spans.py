@@ -12,7 +12,7 @@ def tool_place(attempt: Attempt) -> Place | None:
 
 def emit_tool(tool: str, attempt: Attempt, outcome: pb.Outcome) -> None:
     parent, place = Place.parse(attempt.traceparent), tool_place(attempt)
-    if not (parent and place):
+    if not (parent and place and parent.is_sampled):
         return
     attributes = {
         "gen_ai.operation.name": "execute_tool",

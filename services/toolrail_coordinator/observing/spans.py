@@ -49,7 +49,7 @@ def attempt_traceparent(run: Run, token: bytes) -> str:
 
 def emit_resume(session: Session, coordinator: str) -> None:
     run, now = session.run, time.time_ns()
-    if root := Place.parse(run.traceparent):
+    if (root := Place.parse(run.traceparent)) and root.is_sampled:
         whole, link = root.child(run.id), _step(root, run)
         attributes = {"toolrail.coordinator": coordinator}
         emit("resume", whole.child(now), whole, (now, now), attributes, link=link)
@@ -58,7 +58,7 @@ def emit_resume(session: Session, coordinator: str) -> None:
 def emit_ended(session: Session, event: pb.Event) -> None:
     """Emit the spans that this event ends. It has not been applied to the session yet."""
     run, now = session.run, event.time.ToNanoseconds()
-    if not (root := Place.parse(run.traceparent)):
+    if not ((root := Place.parse(run.traceparent)) and root.is_sampled):
         return
     ends_step = False
     match event.WhichOneof("kind"):

@@ -116,7 +116,9 @@ class Visit:
 
     def trace_link(self, traceparent: str) -> str | None:
         place, url = Place.parse(traceparent), self.site.trace_url
-        return url.replace("{trace_id}", place.trace_id) if place and url else None
+        if not (url and place and place.is_sampled):
+            return None
+        return url.replace("{trace_id}", place.trace_id)
 
     def go_on(self) -> Response:
         """To where the field `next` says, if that is a page of ours."""
