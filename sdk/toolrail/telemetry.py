@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from toolrail.errors import SetupError
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
-    from opentelemetry.trace import SpanContext
+    from opentelemetry.trace import SpanContext, Tracer
 
 Attributes = Mapping[str, Any]
 
@@ -108,7 +109,7 @@ def emit(
     from opentelemetry import trace
 
     token = _next_span_id.set(int(place.span_id, 16))
-    span = trace.get_tracer("toolrail").start_span(
+    span = _tracer().start_span(
         name,
         parent.context(),
         trace.SpanKind[kind],
@@ -127,7 +128,7 @@ def live_span(name: str, kind: str, parent: Place | None, attributes: Attributes
     """An ordinary span, under `parent` or else the current one. Gives its traceparent, if any."""
     from opentelemetry import trace
 
-    span = trace.get_tracer("toolrail").start_span(
+    span = _tracer().start_span(
         name, parent.context() if parent else None, trace.SpanKind[kind], attributes
     )
     ids = span.get_span_context()
@@ -140,6 +141,14 @@ def live_span(name: str, kind: str, parent: Place | None, attributes: Attributes
         raise
     finally:
         span.end()
+
+
+@cache
+def _tracer() -> "Tracer":
+    """Asking for it costs a third as much as a span. It follows a provider that is set later."""
+    from opentelemetry import trace
+
+    return trace.get_tracer("toolrail")
 
 
 def _flush(provider: Any) -> None:
