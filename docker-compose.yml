@@ -125,6 +125,7 @@ services:
       TOOLRAIL_GATEWAY_SECRET: ${TOOLRAIL_GATEWAY_SECRET:?run infra/make-env.sh}
       TOOLRAIL_ALLOWED_HOSTS: ${TOOLRAIL_ALLOWED_HOSTS:-localhost}
       TOOLRAIL_TRACE_URL: http://127.0.0.1:16686/trace/{trace_id}
+      OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
     ports: ["${HTTP_HOST:-127.0.0.1}:8080:8080"]
     networks: [front]
     stop_grace_period: 25s # it drains for 10 s
@@ -177,7 +178,7 @@ services:
     user: "10001"
     command: [--config=/etc/otelcol/config.yaml]
     volumes: [./infra/collector.yml:/etc/otelcol/config.yaml:ro]
-    networks: [tools, backend]
+    networks: [tools, backend, front]
 
   jaeger:
     <<: *service

@@ -17,6 +17,8 @@ spec:
         - name: gateway
           image: toolrail-gateway
           command: [toolrail, gateway, --host, 0.0.0.0, --allow-plaintext]
+          envFrom:
+            - configMapRef: {name: telemetry}
           env:
             - {name: TOOLRAIL_ADDRESS, value: "coordinator:50051"}
             - {name: TOOLRAIL_ALLOWED_HOSTS, value: gateway} # add the name of your Ingress

@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -15,7 +16,7 @@ from google.protobuf.message import Message
 
 from toolrail.errors import RequestError, SetupError
 from toolrail.roles import USER_METADATA
-from toolrail.telemetry import Place, live_span
+from toolrail.telemetry import live_span, request_traceparent
 from toolrail.tls import Tls, why_unreachable
 from toolrail.v1.coordinator_pb2 import ExecuteCallsResponse, StartRunResponse
 from toolrail.v1.coordinator_pb2_grpc import CoordinatorServiceStub
@@ -50,7 +51,7 @@ _TOO_LARGE = re.compile(r"message larger than max \((\d+) vs\. (\d+)\)")
 BROKEN_WRITE = "Internal error from Core"
 """What gRPC may report in place of the true status, if the server ends a call mid-upload."""
 # A worker makes these outside any trace, so each would start one of its own.
-_UNTRACED = ("PublishCatalog", "StageOutcome", "StoreFile")
+_UNTRACED = ("PublishCatalog", "FetchAttempt", "FetchFile", "StageOutcome", "StoreFile")
 
 
 class Channels:
@@ -107,14 +108,15 @@ class Connection:
         address: Channels | str | Sequence[str] | None,
         api_key: str | None,
         patience: float,
-        trace: Place | None = None,
+        *,
+        is_relay: bool = False,
     ) -> None:
-        """`trace` is where requests belong that are made outside any span."""
+        """A relay's requests belong to the one that it is serving, and add no spans."""
         self._channels = address if isinstance(address, Channels) else Channels(address)
         self._metadata = [("authorization", f"Bearer {checked_key(api_key)}")]
         self._patience = patience
         self._user = ""
-        self._traceparent = str(trace or "")
+        self._is_relay = is_relay
 
     @property
     def has_answered(self) -> bool:
@@ -136,19 +138,11 @@ class Connection:
             await self._channels.close()
 
     async def call(self, method: str, request: Any) -> Any:
-        """If the program uses OpenTelemetry, the request is a span in its current trace."""
-        if "opentelemetry.trace" not in sys.modules or method in _UNTRACED:
-            return await self._call(method, request, self._traceparent)
-        path = f"toolrail.v1.CoordinatorService/{method}"
-        attributes = {"rpc.system.name": "grpc", "rpc.method": path}
-        with live_span(path, "CLIENT", None, attributes) as traceparent:
-            return await self._call(method, request, traceparent or self._traceparent)
+        with self._span(method) as traceparent:
+            return await self._call(method, request, traceparent)
 
     async def _call(self, method: str, request: Any, traceparent: str) -> Any:
-        metadata = (
-            [*self._metadata, ("traceparent", traceparent)] if traceparent else self._metadata
-        )
-        outage = _Outage()
+        metadata, outage = self._metadata_with(traceparent), _Outage()
         while True:
             turn, began = self._channels.turn, time.monotonic()
             try:
@@ -163,12 +157,14 @@ class Connection:
                 self._channels.have_answered = True
                 return response
 
-    async def stream(self, method: str, request: Callable[[], Any]) -> AsyncGenerator[Any]:
+    async def stream(
+        self, method: str, request: Callable[[], Any], traceparent: str = ""
+    ) -> AsyncGenerator[Any]:
         """`request` is asked again at each reconnection, so that it can say where to resume."""
-        outage = _Outage()
+        metadata, outage = self._metadata_with(traceparent), _Outage()
         while True:
             turn, began = self._channels.turn, time.monotonic()
-            call = self._channels.method(method)(request(), metadata=self._metadata)
+            call = self._channels.method(method)(request(), metadata=metadata)
             try:
                 async for response in call:
                     self._channels.have_answered = True
@@ -188,12 +184,25 @@ class Connection:
             responses.clear()
             return request
 
-        async for response in self.stream(method, from_the_start):
-            responses.append(response)
+        with self._span(method) as traceparent:
+            async for response in self.stream(method, from_the_start, traceparent):
+                responses.append(response)
         return responses
 
     async def download(self, method: str, request: Any) -> bytes:
         return b"".join(each.chunk for each in await self.gather(method, request))
+
+    def _span(self, method: str) -> AbstractContextManager[str]:
+        """If the program uses OpenTelemetry, the request is a span in its current trace."""
+        if self._is_relay:
+            return nullcontext(request_traceparent.get())
+        if "opentelemetry.trace" not in sys.modules or method in _UNTRACED:
+            return nullcontext("")
+        path = f"toolrail.v1.CoordinatorService/{method}"
+        return live_span(path, "CLIENT", None, {"rpc.system.name": "grpc", "rpc.method": path})
+
+    def _metadata_with(self, traceparent: str) -> list[tuple[str, str]]:
+        return [*self._metadata, ("traceparent", traceparent)] if traceparent else self._metadata
 
     async def _recover(
         self, error: grpc.aio.AioRpcError, turn: int, began: float, outage: "_Outage"

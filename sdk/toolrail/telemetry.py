@@ -30,6 +30,9 @@ _PROTOCOLS = {"http/protobuf": "http", "grpc": "grpc"}
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 _next_span_id: ContextVar[int] = ContextVar("next_span_id", default=0)
 
+request_traceparent: ContextVar[str] = ContextVar("request_traceparent", default="")
+"""Where in a trace the work that the request being served starts belongs."""
+
 
 @dataclass(frozen=True, slots=True)
 class Place:
@@ -124,8 +127,13 @@ def emit(
 
 
 @contextmanager
-def live_span(name: str, kind: str, parent: Place | None, attributes: Attributes) -> Iterator[str]:
-    """An ordinary span, under `parent` or else the current one. Gives its traceparent, if any."""
+def live_span(
+    name: str, kind: str, parent: Place | None, attributes: dict[str, Any]
+) -> Iterator[str]:
+    """An ordinary span, under `parent` or else the current one. Gives its traceparent, if any.
+
+    The block may add to `attributes`. An `error.type` among them marks the span as failed.
+    """
     from opentelemetry import trace
 
     span = _tracer().start_span(
@@ -136,11 +144,29 @@ def live_span(name: str, kind: str, parent: Place | None, attributes: Attributes
     try:
         yield str(place) if ids.is_valid else ""
     except Exception as error:  # its text may quote the user's
-        span.set_attribute("error.type", type(error).__name__)
-        span.set_status(trace.StatusCode.ERROR)
+        attributes["error.type"] = type(error).__name__
         raise
     finally:
+        span.set_attributes(attributes)
+        if "error.type" in attributes:
+            span.set_status(trace.StatusCode.ERROR)
         span.end()
+
+
+@contextmanager
+def serving(
+    name: str, traceparent: str, attributes: dict[str, Any], *, starts_work: bool, is_exported: bool
+) -> Iterator[None]:
+    """The span of a request to a service. It sets `request_traceparent`, exported or not."""
+    parent = Place.parse(traceparent)
+    # Untraced polling and heartbeats would each make a trace of their own.
+    if is_exported and (parent or starts_work):
+        with live_span(name, "SERVER", parent, attributes) as ours:
+            request_traceparent.set(ours)
+            yield
+    else:
+        request_traceparent.set(str(parent or ""))
+        yield
 
 
 @cache

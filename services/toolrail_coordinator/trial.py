@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from toolrail.telemetry import request_traceparent
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1 import what_if_pb2 as api
 from toolrail_coordinator.attempts import LiveReads
@@ -12,6 +13,7 @@ from toolrail_coordinator.core.runs import Call, add_usage
 from toolrail_coordinator.core.state import Session
 from toolrail_coordinator.core.trials.script import CutShortError, Script, returned
 from toolrail_coordinator.in_memory import InMemory
+from toolrail_coordinator.observing import spans
 from toolrail_coordinator.parts import Parts
 from toolrail_coordinator.patience import patiently
 from toolrail_coordinator.rationed import model_for
@@ -29,6 +31,10 @@ class Trial(Attempter):
         self._parts, self._tenant, self._script = parts, tenant, script
         self._workers = LiveReads(parts, self._log, self._latest_context)
         self._allows_live_reads = variation.live_reads
+        self._has_asked = False
+        """Whether the open request went to the model."""
+        if parts.is_tracing:
+            self._log.observers.append(self._trace)
 
     async def play(self, catalog: Catalog, agent: str, context_names: Sequence[str]) -> None:
         try:
@@ -36,7 +42,7 @@ class Trial(Attempter):
                 started = pb.RunStarted()
                 started.CopyFrom(recorded)
                 started.run_id = recorded.run_id or new_id()  # by which its memory's masks are read
-                started.agent, started.traceparent = agent, ""
+                started.agent, started.traceparent = agent, request_traceparent.get()
                 started.context_names[:] = context_names
                 self._log.append(pb.Event(run_started=started))
                 await self._play_run(catalog)
@@ -45,6 +51,9 @@ class Trial(Attempter):
                     break
         except* CutShortError as group:
             self.report.cut_short = str(group.exceptions[0])
+        finally:
+            if self._parts.is_tracing and self.session.runs:
+                spans.emit_abandoned(self.session, has_asked=self._has_asked)
         self.report.live_reads = len(self.live)
 
     async def run(self, call: Call) -> None:
@@ -107,7 +116,15 @@ class Trial(Attempter):
     def _stand_in(self, body: bytes, reply: Reply) -> bool:
         for event in self._script.during_request(self.session) if self.session.run.request else ():
             self._log.append(event)
-        return self._script.stand_in(self.session, body, reply)
+        reply.is_stand_in = self._script.stand_in(self.session, body, reply)
+        self._has_asked = not reply.is_stand_in
+        return reply.is_stand_in
+
+    def _trace(self, session: Session, event: pb.Event) -> None:
+        if session.runs:
+            spans.emit_ended(session, event, has_asked=self._has_asked)
+        if event.HasField("model_requested"):
+            self._has_asked = False
 
 
 class _OnTrial(Wrapping):

@@ -6,7 +6,6 @@ from starlette.datastructures import Headers
 
 from toolrail.connection import Channels
 from toolrail.errors import RequestError
-from toolrail.telemetry import Place
 from toolrail_gateway.callers import Caller
 
 MAX_BODY_BYTES = 15 * 2**20
@@ -21,7 +20,7 @@ def bearer(channels: Channels, headers: Headers) -> Caller:
     if scheme.lower() != "bearer" or not key.strip():
         message = "The request has no key. Send the header `Authorization: Bearer KEY`."
         raise RequestError("UNAUTHENTICATED", message)
-    return Caller(channels, key.strip(), Place.parse(headers.get("traceparent", "")))
+    return Caller(channels, key.strip())
 
 
 def challenge(status: int) -> dict[str, str]:

@@ -8,7 +8,6 @@ from toolrail import batches
 from toolrail.client import AsyncClient
 from toolrail.connection import Channels, Connection
 from toolrail.errors import RequestError
-from toolrail.telemetry import Place
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1.batch_pb2 import UNTIL_COMMITTED, ListToolsRequest, ListToolsResponse
 from toolrail.v1.catalog_pb2 import Tool
@@ -36,11 +35,11 @@ def http_status(error: RequestError) -> int:
 class Caller(AsyncClient):
     """A client for one HTTP request. The channels are the gateway's, so it is never closed."""
 
-    def __init__(self, channels: Channels, key: str, trace: Place | None = None) -> None:
+    def __init__(self, channels: Channels, key: str) -> None:
         # Given no key, the SDK would take the one in our environment.
         if not (key.strip() and key.isascii() and key.isprintable()):
             raise RequestError("UNAUTHENTICATED", "That is not an API key.")
-        self._connection = Connection(channels, key, _PATIENCE_SECONDS, trace)
+        self._connection = Connection(channels, key, _PATIENCE_SECONDS, is_relay=True)
 
     async def page_of_sessions(self, **fields: Any) -> api.ListSessionsResponse:
         request = api.ListSessionsRequest(**fields)

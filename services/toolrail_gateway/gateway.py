@@ -9,17 +9,20 @@ from contextlib import contextmanager, suppress
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 
 from toolrail.connection import Channels
 from toolrail.lifetime import Shutdown
+from toolrail.telemetry import exporting
 from toolrail_gateway.console.routes import console
 from toolrail_gateway.guarding import Guard
 from toolrail_gateway.mcp.http import McpEndpoint
 from toolrail_gateway.openai.routes import openai_api
 from toolrail_gateway.settings import Settings
+from toolrail_gateway.tracing import Traced
 
 _DRAIN_SECONDS = 10
 
@@ -30,11 +33,12 @@ async def serve(settings: Settings, listener: socket.socket) -> None:
     shutdown = Shutdown(_DRAIN_SECONDS)
     if not settings.secret:
         logger.warning("TOOLRAIL_GATEWAY_SECRET is not set, so logins end when this process does.")
-    logger.info("The gateway is listening on %s, port %s.", *listener.getsockname()[:2])
-    serving = asyncio.ensure_future(serve_until(shutdown.asked, settings, listener))
-    serving.add_done_callback(lambda _: shutdown.asked.set())
-    await shutdown.asked.wait()
-    await shutdown.drain(serving)
+    with exporting("gateway", ["traces"]):
+        logger.info("The gateway is listening on %s, port %s.", *listener.getsockname()[:2])
+        serving = asyncio.ensure_future(serve_until(shutdown.asked, settings, listener))
+        serving.add_done_callback(lambda _: shutdown.asked.set())
+        await shutdown.asked.wait()
+        await shutdown.drain(serving)
 
 
 async def serve_until(stopping: asyncio.Event, settings: Settings, listener: socket.socket) -> None:
@@ -66,9 +70,11 @@ async def serve_until(stopping: asyncio.Event, settings: Settings, listener: soc
 def routes(
     settings: Settings, channels: Channels, mcp: McpEndpoint, stopping: asyncio.Event
 ) -> list[BaseRoute]:
+    # An MCP call starts a trace of its own, or names one in its `_meta`.
+    traced = [Middleware(Traced, "/mcp", starts_work=False)]
     return [
         Route("/healthz", _health),
-        Route("/mcp", mcp, methods=["POST", "DELETE"]),
+        Route("/mcp", mcp, methods=["POST", "DELETE"], middleware=traced),
         Route("/mcp", _no_stream),
         Mount("/v1", openai_api(channels)),
         Mount("/", console(settings, channels, stopping)),

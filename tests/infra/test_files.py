@@ -72,14 +72,14 @@ def test_workers_get_neither_the_databases_password_nor_its_network(env_file):
     assert reached == {"worker", "coordinator", "redis", "collector"}
 
 
-def test_the_gateway_gets_only_its_own_secret_and_reaches_only_the_coordinator(env_file):
+def test_the_gateway_gets_only_its_own_secret_and_reaches_little(env_file):
     rendered = services(env_file, "--profile", "gpu")
     gateway = json.dumps(rendered["gateway"])
     held = {name for name, secret in make_env(env_file).items() if secret in gateway}
     assert held == {"TOOLRAIL_GATEWAY_SECRET"}
     networks = rendered["gateway"]["networks"].keys()
     reached = {name for name, service in rendered.items() if networks & service["networks"].keys()}
-    assert reached == {"gateway", "coordinator"}
+    assert reached == {"gateway", "coordinator", "collector"}
 
 
 def test_workers_in_kubernetes_get_the_same_two_secrets():
@@ -90,17 +90,13 @@ def test_workers_in_kubernetes_get_the_same_two_secrets():
     assert not any("secretRef" in source for source in container["envFrom"])
 
 
-def test_every_pod_that_exports_telemetry_has_its_settings_in_kubernetes():
+def test_every_pod_has_the_telemetry_settings_in_kubernetes():
     argv = ["kustomize", "build", ROOT / "infra/kubernetes"]
     built = subprocess.run(argv, env={"PATH": programs()}, capture_output=True, check=True).stdout
     objects = list(yaml.safe_load_all(built))
     (settings,) = (each for each in objects if each["kind"] == "ConfigMap")
     (ray,) = (each["spec"]["rayClusterConfig"] for each in objects if each["kind"] == "RayService")
-    deployments = [
-        each["spec"]
-        for each in objects
-        if each["kind"] == "Deployment" and each["metadata"]["name"] != "gateway"
-    ]
+    deployments = [each["spec"] for each in objects if each["kind"] == "Deployment"]
     assert "OTEL_EXPORTER_OTLP_ENDPOINT" in settings["data"]
     for group in [*deployments, ray["headGroupSpec"], *ray["workerGroupSpecs"]]:
         (container,) = group["template"]["spec"]["containers"]

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 
+import aiohttp
 import asyncpg
 import psutil
 import pytest
@@ -83,6 +84,25 @@ async def test_the_console_shows_a_run_and_links_to_its_trace(deployment):
     async with visitor(deployment.url("gateway"), key) as person:
         page = await person.read(f"/sessions/{run.session_id}")
     assert "refund_order" in page and f"{deployment.url('jaeger')}/trace/" in page
+
+
+async def test_a_chats_trace_begins_at_the_gateway(deployment):
+    key = deployment.processes.services["coordinator"]["environment"]["TOOLRAIL_API_KEY"]
+    said = {"role": "user", "content": script(text="Hello.")}
+    async with aiohttp.request(
+        "POST",
+        f"{deployment.url('gateway')}/v1/chat/completions",
+        json={"model": "support", "messages": [said]},
+        headers={"authorization": f"Bearer {key}"},
+    ) as response:
+        session_id = (await response.json())["toolrail"]["session_id"]
+    run = await deployment.client.get_run(session_id)
+
+    async def has_arrived():
+        return "completions > StartTurn > invoke_agent support" in await deployment.span_paths(run)
+
+    await until(has_arrived, 30)
+    assert "toolrail-gateway" in await get(f"{deployment.url('jaeger')}/api/services")
 
 
 async def test_every_query_of_the_dashboard_has_data(deployment, traffic):

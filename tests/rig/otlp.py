@@ -10,6 +10,8 @@ from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metr
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as traces_grpc
 
+from tests.rig.fleet import until
+
 
 def plain(attributes):
     return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in attributes}
@@ -85,3 +87,12 @@ async def otlp_receiver():
             yield receiver
     finally:
         await server.stop(None)
+
+
+async def trace_id_of(client, run):
+    return (await client.events(run.session_id))[0].run_started.traceparent.split("-")[1]
+
+
+async def tree_of(fleet, trace_id, expected):
+    await until(lambda: len(fleet.otlp.trace(trace_id)) >= len(expected.splitlines()))
+    return "\n".join(fleet.otlp.tree(trace_id))

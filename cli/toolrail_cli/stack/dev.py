@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 
 from toolrail.lifetime import listen, reserve
+from toolrail.telemetry import exports
 from toolrail_cli.inspecting import inspect_app
 from toolrail_cli.stack.children import Child, child
 from toolrail_cli.stack.reloading import Reloader
@@ -75,7 +76,9 @@ def _gateway(
         argv,
         log=None,
         env=environment,
-        stop_signal=signal.SIGKILL,  # it keeps nothing, and its coordinator has gone by then
+        # It keeps nothing but unsent spans, and its coordinator has gone by then.
+        stop_signal=signal.SIGTERM if exports("traces") else signal.SIGKILL,
+        stop_seconds=3,
         pass_fds=[descriptor],
     )
 

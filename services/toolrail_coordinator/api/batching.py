@@ -10,6 +10,7 @@ from grpc import StatusCode
 
 from toolrail import forms
 from toolrail.payloads import to_json
+from toolrail.telemetry import request_traceparent
 from toolrail.v1 import batch_pb2 as batches
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
@@ -27,7 +28,6 @@ from toolrail_coordinator.api.refusals import (
     reused_request_id,
 )
 from toolrail_coordinator.api.starting import context_names
-from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.api.trying import TryingService
 from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.decoding.values import write

@@ -5,6 +5,7 @@ import hashlib
 
 from grpc import StatusCode
 
+from toolrail.telemetry import request_traceparent
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.api.refusals import (
@@ -16,7 +17,6 @@ from toolrail_coordinator.api.refusals import (
     reused_request_id,
 )
 from toolrail_coordinator.api.starting import StartingService, context_names
-from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.core import forks
 from toolrail_coordinator.core.state import fold
 from toolrail_coordinator.store.copies import Batch, Copy

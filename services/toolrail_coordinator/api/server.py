@@ -6,7 +6,7 @@ Handlers are made from the service's descriptor, so no method can be left withou
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import ExitStack, aclosing, asynccontextmanager
+from contextlib import AbstractContextManager, ExitStack, aclosing, asynccontextmanager
 from typing import Any, NoReturn
 
 import grpc
@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha import reflection
 
 from toolrail.errors import SetupError
 from toolrail.lifetime import reserve
-from toolrail.telemetry import exports
+from toolrail.telemetry import exports, serving
 from toolrail.tls import ServerTls
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail_coordinator.api.abridging import serialize
@@ -26,7 +26,6 @@ from toolrail_coordinator.api.keying import KeyService
 from toolrail_coordinator.api.reading import ReadingService
 from toolrail_coordinator.api.refusals import RefusalError
 from toolrail_coordinator.api.streams import Streams
-from toolrail_coordinator.api.tracing import serving
 from toolrail_coordinator.core.state import DamagedLogError
 from toolrail_coordinator.core.versions import NewerFormatError
 from toolrail_coordinator.settings import Settings
@@ -38,6 +37,8 @@ from toolrail_coordinator.store.reading import DeletedError
 MAX_REQUEST_BYTES = 16 * 2**20
 SERVICE = api.DESCRIPTOR.services_by_name["CoordinatorService"]
 
+_STARTS = ("StartRun", "StartTurn", "ExecuteCalls", "ForkSession", "ReplayWhatIf", "TryCase")
+"""These begin a trace, if their client names none."""
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # otherwise two servers would silently share a port
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -109,7 +110,14 @@ class _Gate:
         name, keyring = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower(), self._keyring
         answer = getattr(self._service, name, getattr(KeyService(keyring), name, _needs_the_stack))
         path, is_tracing = f"{SERVICE.full_name}/{method.name}", exports("traces")
-        held_open = self._streams.counter(method)
+        held_open, starts_work = self._streams.counter(method), method.name in _STARTS
+
+        def traced(metadata: Mapping[str, object]) -> AbstractContextManager[None]:
+            attributes = {"rpc.system.name": "grpc", "rpc.method": path}
+            parent = str(metadata.get("traceparent", ""))
+            return serving(
+                path, parent, attributes, starts_work=starts_work, is_exported=is_tracing
+            )
 
         async def unary(request: Any, context: Context) -> Any:
             try:
@@ -117,9 +125,8 @@ class _Gate:
                 key = await authorise(keyring, metadata, method.name)
                 async with keyring.until_revoked(key):
                     await self._check_user(key.tenant, metadata, method.name, request)
-                    traceparent = str(metadata.get("traceparent", ""))
                     with held_open(key.tenant, request), ExitStack() as span:
-                        span.enter_context(serving(path, traceparent, is_tracing))
+                        span.enter_context(traced(metadata))
                         open_request.set(OpenRequest(context, span))
                         return await answer(key.tenant, request)
             except Exception as error:
@@ -131,7 +138,7 @@ class _Gate:
                 key = await authorise(keyring, metadata, method.name)
                 async with keyring.until_revoked(key):
                     await self._check_user(key.tenant, metadata, method.name, request)
-                    with held_open(key.tenant, request):
+                    with held_open(key.tenant, request), traced(metadata):
                         async with aclosing(answer(key.tenant, request)) as responses:
                             async for response in responses:
                                 await context.write(response)

@@ -11,6 +11,7 @@ from grpc import StatusCode
 
 from toolrail.payloads import storable
 from toolrail.requesting import run_started
+from toolrail.telemetry import request_traceparent
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail_coordinator.api.accepting import tell_accepted
@@ -25,7 +26,6 @@ from toolrail_coordinator.api.refusals import (
     invalid,
 )
 from toolrail_coordinator.api.seeding import check_seed
-from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.api.watching import WatchingService
 from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.toolbox import Toolbox, matching

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from grpc import StatusCode
 
+from toolrail.telemetry import request_traceparent
 from toolrail.v1 import coordinator_pb2 as api
 from toolrail.v1 import event_pb2 as pb
 from toolrail.v1.turn_pb2 import StartTurnRequest, StartTurnResponse, Turn
@@ -16,7 +17,6 @@ from toolrail.views import Run as RunFace
 from toolrail_coordinator.api.access import speaker
 from toolrail_coordinator.api.refusals import RefusalError, check_labels, invalid
 from toolrail_coordinator.api.running import RunningService
-from toolrail_coordinator.api.tracing import request_traceparent
 from toolrail_coordinator.core import turns
 from toolrail_coordinator.core.catalog import CatalogError
 from toolrail_coordinator.core.repeats import identity

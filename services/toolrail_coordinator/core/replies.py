@@ -87,6 +87,8 @@ class Reply:
         self.done = False
         self.first_token_seconds = 0.0
         """Set by whoever feeds it, having a clock."""
+        self.is_stand_in = False
+        """Whether a trial filled it in, and no model was asked."""
 
     @property
     def size(self) -> int:

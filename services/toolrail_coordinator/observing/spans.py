@@ -21,6 +21,9 @@ from toolrail_coordinator.core.replies import Reply
 from toolrail_coordinator.core.runs import Call, Run
 from toolrail_coordinator.core.state import Session
 
+# A new request ends one whose owner died.
+_ENDS_REQUEST = ("model_replied", "model_failed", "model_requested", "run_ended")
+
 
 def chat_traceparent(run: Run) -> str:
     """For the request that has just been recorded."""
@@ -39,7 +42,9 @@ def aside_span(session: Session, settings: str, reply: Reply) -> Iterator[str]:
         yield str(whole.child(began))
         answer = reply
     finally:
-        _emit_chat(session, settings, answer, whole.child(began), whole, (began, time.time_ns()))
+        if not reply.is_stand_in:
+            times = began, time.time_ns()
+            _emit_chat(session, settings, answer, whole.child(began), whole, times)
 
 
 def attempt_traceparent(run: Run, token: bytes) -> str:
@@ -55,18 +60,20 @@ def emit_resume(session: Session, coordinator: str) -> None:
         emit("resume", whole.child(now), whole, (now, now), attributes, link=link)
 
 
-def emit_ended(session: Session, event: pb.Event) -> None:
-    """Emit the spans that this event ends. It has not been applied to the session yet."""
+def emit_ended(session: Session, event: pb.Event, *, has_asked: bool = True) -> None:
+    """Emit the spans that this event ends. It has not been applied to the session yet.
+
+    `has_asked` is false if the open request went to no model, as a trial's may not.
+    """
     run, now = session.run, event.time.ToNanoseconds()
     if not ((root := Place.parse(run.traceparent)) and root.is_sampled):
         return
-    ends_step = False
-    match event.WhichOneof("kind"):
-        case "model_replied" | "model_failed" if run.request:
-            _emit_request(root, session, event, now)
-            ends_step = event.HasField("model_replied") and not event.model_replied.calls
-        case "model_requested" if run.request:  # the last one's owner died
-            _emit_request(root, session, event, now)
+    kind, ends_step = event.WhichOneof("kind"), False
+    if kind in _ENDS_REQUEST and run.request and has_asked:
+        _emit_request(root, session, event, now)
+    match kind:
+        case "model_replied" if run.request:
+            ends_step = not event.model_replied.calls
         case "attempt_discarded":
             early, step = event.attempt_discarded, _step(root, run)
             times = (early.outcome.start_time.ToNanoseconds() or now, now)
@@ -75,7 +82,7 @@ def emit_ended(session: Session, event: pb.Event) -> None:
         case "attempt_failed":
             failed = event.attempt_failed
             _emit_attempt(root, run, session.calls[failed.call - 1], failed.outcome, "retried", now)
-        case "call_given_up" | "hook_ended" as kind:
+        case "call_given_up" | "hook_ended":
             over = getattr(event, kind)
             error = "" if over.outcome.ending == pb.ENDING_RETURNED else "given_up"
             _emit_attempt(root, run, session.calls[over.call - 1], over.outcome, error, now)
@@ -89,8 +96,6 @@ def emit_ended(session: Session, event: pb.Event) -> None:
             ends_step = all(each.result or each is call for each in run.step)
         case "run_ended":
             ends_step = True
-            if run.request:
-                _emit_request(root, session, event, now)
             _emit_run(root, session, event.run_ended, now)
     if ends_step and run.step_began:
         times = (run.step_began.ToNanoseconds(), now)
@@ -101,6 +106,18 @@ def emit_ended(session: Session, event: pb.Event) -> None:
             times,
             {"toolrail.step": _step_number(run)},
         )
+
+
+def emit_abandoned(session: Session, *, has_asked: bool) -> None:
+    """End the spans of a trial's run that will get no more events."""
+    run, last = session.run, pb.Event(run_ended=pb.RunEnded(status=pb.RUN_STATUS_CANCELLED))
+    if run.has_ended or not (root := Place.parse(run.traceparent)):
+        return
+    last.time.FromNanoseconds(now := time.time_ns())
+    for call in run.step:
+        if not call.result:
+            _emit_attempt(root, run, call, pb.Outcome(), "cancelled", now)
+    emit_ended(session, last, has_asked=has_asked)
 
 
 def _emit_run(root: Place, session: Session, ended: pb.RunEnded, now: int) -> None:

@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
 from toolrail.connection import Channels
@@ -31,6 +31,7 @@ from toolrail_gateway.console.pages import (
 from toolrail_gateway.console.rendering import STATIC
 from toolrail_gateway.console.visits import Site, Visit, redirect
 from toolrail_gateway.settings import Settings
+from toolrail_gateway.tracing import traced_route
 
 Page = Callable[[Visit], Awaitable[Response]]
 
@@ -83,7 +84,7 @@ def console(settings: Settings, channels: Channels, stopping: asyncio.Event) -> 
         return Visit(site, request).page("error", status, status=status, message=message)
 
     routes = [
-        Route(path, _checked(site, page), methods=[verb]) for (verb, path), page in PAGES.items()
+        traced_route(verb, path, _checked(site, page)) for (verb, path), page in PAGES.items()
     ]
     app = Starlette(
         routes=[*routes, Mount("/static", _Static(directory=STATIC))],

@@ -6,7 +6,6 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from toolrail.connection import Channels
 from toolrail.errors import RequestError
@@ -16,6 +15,7 @@ from toolrail_gateway.openai.completions import Completion
 from toolrail_gateway.openai.errors import ApiError, json_response
 from toolrail_gateway.openai.requests import read_request
 from toolrail_gateway.openai.streaming import Stream, disconnected
+from toolrail_gateway.tracing import traced_route
 
 
 def openai_api(channels: Channels) -> Starlette:
@@ -56,9 +56,9 @@ def openai_api(channels: Channels) -> Starlette:
 
     return Starlette(
         routes=[
-            Route("/models", list_models),
-            Route("/models/{name}", get_model),
-            Route("/chat/completions", complete, methods=["POST"]),
+            traced_route("GET", "/models", list_models, mount="/v1"),
+            traced_route("GET", "/models/{name}", get_model, mount="/v1"),
+            traced_route("POST", "/chat/completions", complete, mount="/v1"),
         ],
         exception_handlers=dict.fromkeys(
             (ApiError, RequestError, HTTPException, ClientDisconnect, Exception), _refuse

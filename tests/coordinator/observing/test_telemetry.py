@@ -4,48 +4,15 @@ import asyncio
 import json
 import signal
 import sys
-import uuid
-from contextlib import AsyncExitStack
 
-import aiohttp
 import pytest
 
-from tests.rig.console import gateway
-from tests.rig.fleet import KEY, open_fleet, until
+from tests.rig.fleet import until
 from tests.rig.model import call, script
 from tests.rig.observing import kinds
-from tests.rig.otlp import otlp_receiver
+from tests.rig.otlp import trace_id_of, tree_of
+from tests.rig.walking import is_summary, walker
 
-APP = """
-import asyncio, os
-from opentelemetry import trace
-from toolrail import Agent, Breaker, tool
-
-tracer = trace.get_tracer("app")
-
-@tool(effect="read")
-async def look(secret: str, until: str = "") -> str:
-    with tracer.start_as_current_span("query"):
-        while until and not os.path.exists(until):
-            await asyncio.sleep(0.02)
-    return secret.upper()
-
-@tool
-def save() -> None:
-    with tracer.start_as_current_span("insert"):
-        pass
-
-@tool(breaker=Breaker(failures=1, seconds=60))
-def crash() -> None:
-    os._exit(1)
-
-@tool(effect="read", queue="unserved")
-def stranded() -> None: ...
-
-agent = Agent(name="agent", tools=[look, save, crash, stranded])
-lead = Agent(name="lead", tools=[agent])
-careful = Agent(name="careful", tools=[look], check_answer=True)
-"""
 CLIENT = """
 import sys
 from opentelemetry import trace
@@ -79,40 +46,6 @@ checkout [client]
           chat scripted [coordinator]
   toolrail.v1.CoordinatorService/GetRun [client]
     toolrail.v1.CoordinatorService/GetRun [coordinator]"""
-
-
-@pytest.fixture(scope="module")
-async def fleet(tmp_path_factory):
-    """The coordinators export over HTTP, and the worker over gRPC."""
-    async with AsyncExitStack() as stack:
-        otlp = await stack.enter_async_context(otlp_receiver())
-        fleet = await stack.enter_async_context(open_fleet(tmp_path_factory.mktemp("telemetry")))
-        fleet.otlp, fleet.over_http = (
-            otlp,
-            {
-                "OTEL_EXPORTER_OTLP_ENDPOINT": otlp.http_url,
-                "OTEL_BSP_SCHEDULE_DELAY": 50,
-                "OTEL_METRIC_EXPORT_INTERVAL": 200,
-            },
-        )
-        over_grpc = fleet.over_http | {
-            "OTEL_EXPORTER_OTLP_ENDPOINT": otlp.grpc_url,
-            "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
-        }
-        (app := fleet.folder / "traced.py").write_text(APP)
-        await asyncio.gather(
-            fleet.coordinator(**fleet.over_http), fleet.worker(app, queues="default", **over_grpc)
-        )
-        yield fleet
-
-
-async def trace_id_of(client, run):
-    return (await client.events(run.session_id))[0].run_started.traceparent.split("-")[1]
-
-
-async def tree_of(fleet, trace_id, expected):
-    await until(lambda: len(fleet.otlp.trace(trace_id)) >= len(expected.splitlines()))
-    return "\n".join(fleet.otlp.tree(trace_id))
 
 
 async def test_one_trace_runs_from_the_client_into_each_tool_and_is_counted(fleet):
@@ -184,6 +117,21 @@ toolrail.v1.CoordinatorService/StartRun [coordinator]
     await until(lambda: tokens() == 7 * requests())
 
 
+async def test_a_summary_is_a_chat_beside_the_steps(fleet):
+    client, fleet.model.players["Walk."] = fleet.client(), walker(30, size=400)
+    run = await client.run("walker", "Walk.")
+    sent = zip(
+        fleet.model.requests[run.session_id], fleet.model.headers[run.session_id], strict=True
+    )
+    places = [headers["traceparent"] for body, headers in sent if is_summary(json.loads(body))]
+    assert places
+    trace_id = await trace_id_of(client, run)
+    await until(lambda: "  invoke_agent walker [coordinator]" in fleet.otlp.tree(trace_id))
+    assert fleet.otlp.tree(trace_id).count("    chat scripted [coordinator]") == len(places)
+    ids = {span.proto.span_id.hex() for span in fleet.otlp.trace(trace_id)}
+    assert {place.split("-")[2] for place in places} <= ids
+
+
 @pytest.mark.parametrize("new_input", ["", "Thanks."])
 async def test_a_fork_has_a_trace_of_its_own(fleet, new_input):
     client = fleet.client()
@@ -201,39 +149,26 @@ toolrail.v1.CoordinatorService/ForkSession [coordinator]
     await until(lambda: len(fleet.otlp.trace(source_trace)) == 10)
 
 
-async def test_the_gateway_keeps_chats_and_mcp_calls_in_their_callers_traces(fleet):
-    async def post(path, body, headers=None):
-        trace_id = uuid.uuid4().hex
-        ours = {"authorization": f"Bearer {KEY}", "traceparent": f"00-{trace_id}-{'b' * 16}-01"}
-        async with aiohttp.request(
-            "POST", url + path, json=body, headers=ours | (headers or {})
-        ) as r:
-            assert r.status == 200 and "error" not in await r.text()
-        return trace_id
+async def test_a_fork_stays_in_its_trace_across_a_takeover(fleet):
+    doomed = await fleet.coordinator(**fleet.over_http)
+    client, gate = fleet.client(doomed, fleet.coordinators[0]), fleet.folder / "fork killed"
+    source = await client.run("agent", script(text="Done."))
+    again = script([call("look", secret="a", until=str(gate))], text="Done.")
+    fork = await client.fork(source.session_id, at=1, input=again)
 
-    async def wait_for_span(trace_id, name):
-        await until(lambda: any(name in line for line in fleet.otlp.tree(trace_id)))
+    async def traceparent_once_calling():
+        events = await client.events(fork.session_id)
+        return "attempt_sent" in kinds(events) and events[kinds(events).index("forked")]
 
-    async with gateway(fleet.coordinators[0].address) as url:
-        said = {"role": "user", "content": script([call("save")], text="Done.")}
-        chat = {"model": "agent", "messages": [said], "toolrail": {"conversation": "traced"}}
-        first, regenerated = [await post("/v1/chat/completions", chat) for _ in range(2)]
-        await wait_for_span(first, "execute_tool save")
-        await wait_for_span(regenerated, "invoke_agent agent")
-        assert sum("invoke_agent" in line for line in fleet.otlp.tree(first)) == 1
-
-        version, inner = "2026-07-28", uuid.uuid4().hex
-        headers = {"mcp-protocol-version": version, "mcp-method": "tools/call", "mcp-name": "save"}
-        meta = {
-            "io.modelcontextprotocol/protocolVersion": version,
-            "io.modelcontextprotocol/clientCapabilities": {},
-        }
-        params = {"name": "save", "_meta": meta}
-        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-        await wait_for_span(await post("/mcp", request, headers), "execute_tool save")
-        meta["traceparent"] = f"00-{inner}-{'b' * 16}-01"
-        await post("/mcp", request, headers)
-        await wait_for_span(inner, "execute_tool save")
+    trace_id = (await until(traceparent_once_calling)).forked.traceparent.split("-")[1]
+    await until(lambda: len(fleet.otlp.trace(trace_id)) >= 2)
+    doomed.signal(signal.SIGKILL)
+    gate.touch()
+    await client.wait(fork.session_id)
+    await until(lambda: len(fleet.otlp.trace(trace_id)) == 11)
+    tree = fleet.otlp.tree(trace_id)
+    assert [line for line in tree if line[0] != " "] == [tree[0]] and "ForkSession" in tree[0]
+    assert "    resume [coordinator]" in tree
 
 
 async def test_a_batch_is_traced_as_a_run_with_no_model(fleet):
