@@ -34,6 +34,7 @@ spec:
                 - {name: RAY_SERVE_PROXY_USE_GRPC, value: "1"}
                 - {name: RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD, value: "0"}
                 - {name: RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP, value: "0"}
+                - {name: RAY_SERVE_CONTROL_LOOP_INTERVAL_S, value: "0.5"}
                 - name: TOOLRAIL_MODEL_API_KEY
                   valueFrom: {secretKeyRef: {name: toolrail, key: TOOLRAIL_MODEL_API_KEY}}
               resources:

@@ -1,4 +1,4 @@
-"""TLS between a client and a coordinator or a gateway: what each end is given."""
+"""TLS between a client and a service: what each end is given."""
 
 import ipaddress
 import os
@@ -76,17 +76,13 @@ def server_tls(
     """None stands for plaintext, where that is allowed."""
     if cert or key or client_ca:
         return ServerTls(cert, key, client_ca)
-    check_plaintext(host, allow_plaintext, "Give it --tls-cert and --tls-key")
-    return None
-
-
-def check_plaintext(host: str, is_allowed: bool, remedy: str) -> None:
-    if not (is_allowed or is_loopback(host)):
+    if not (allow_plaintext or is_loopback(host)):
         raise SetupError(
             f"Without TLS, keys and sessions would cross the network from {host!r} in the clear. "
-            f"{remedy}. Or, on a network that you trust, pass --allow-plaintext "
-            "(TOOLRAIL_ALLOW_PLAINTEXT=1)."
+            "Give it --tls-cert and --tls-key. Or, on a network that you trust, pass "
+            "--allow-plaintext (TOOLRAIL_ALLOW_PLAINTEXT=1)."
         )
+    return None
 
 
 def is_loopback(host: str) -> bool:

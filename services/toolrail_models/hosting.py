@@ -4,11 +4,13 @@ import logging
 import re
 import signal
 import time
+from pathlib import Path
 
 import ray
 from ray import serve
 
 from toolrail.errors import SetupError
+from toolrail.tls import ServerTls, is_loopback
 from toolrail_models import ray_hooks
 from toolrail_models.application import bind
 from toolrail_models.settings import Settings, checked
@@ -29,11 +31,29 @@ def check_gpus(settings: Settings) -> None:
         )
 
 
-def deploy(settings: Settings, key: bytes, host: str, port: int) -> None:
-    """Return once the replicas serve."""
+def listen(host: str, port: int, tls: ServerTls | None, allow_plaintext: bool) -> str:
+    """Start Serve, and return the endpoint's URL. A Serve that runs already keeps its options."""
     _hush()
-    serve.start(http_options={"host": host, "port": port})
-    _run(settings, key)
+    files = {"ssl_certfile": tls.cert, "ssl_keyfile": tls.key} if tls else {}
+    paths = {name: str(Path(str(file)).absolute()) for name, file in files.items()}
+    serve.start(http_options={"host": host, "port": port, **paths})
+    actual = ray_hooks.http_options()
+    if not actual.ssl_certfile and (tls or not (allow_plaintext or is_loopback(actual.host))):
+        raise SetupError(
+            f"That cluster already runs Serve on {actual.host} without TLS. Stop it with "
+            "`serve shutdown`. Or, on a network that you trust, give --allow-plaintext and no "
+            "certificate."
+        )
+    name = f"[{actual.host}]" if ":" in actual.host else actual.host
+    return f"{'https' if actual.ssl_certfile else 'http'}://{name}:{actual.port}/v1"
+
+
+def deploy(settings: Settings, key: bytes) -> None:
+    """Return once the replicas serve."""
+    try:
+        serve.run(bind(settings, key), name=NAME)
+    except RuntimeError as error:
+        raise SetupError(_why_it_failed(error)) from error
 
 
 def scale(min_replicas: int, max_replicas: int | None) -> int:
@@ -43,7 +63,7 @@ def scale(min_replicas: int, max_replicas: int | None) -> int:
         raise SetupError("That Ray serves no models. Start them with `toolrail models`.")
     settings, key = serve.get_app_handle(NAME).arguments.remote().result()
     bounds = {"min_replicas": min_replicas, "max_replicas": max_replicas}
-    _run(checked(settings.model_dump() | bounds), key)
+    deploy(checked(settings.model_dump() | bounds), key)
     return _replicas().get("RUNNING", 0)
 
 
@@ -68,13 +88,6 @@ def serve_until_stopped(drain_seconds: float) -> None:
     ray_hooks.start_deleting(NAME)
     while NAME in serve.status().applications:
         time.sleep(_POLL_SECONDS / 10)
-
-
-def _run(settings: Settings, key: bytes) -> None:
-    try:
-        serve.run(bind(settings, key), name=NAME)
-    except RuntimeError as error:
-        raise SetupError(_why_it_failed(error)) from error
 
 
 def _why_it_failed(error: Exception) -> str:

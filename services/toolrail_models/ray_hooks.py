@@ -21,6 +21,7 @@ _LOCAL = {
     "RAY_SERVE_PROXY_USE_GRPC": "1",
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",  # at 0.1 it is a third of an idle Ray's CPU
 }
 
 
@@ -33,6 +34,14 @@ def session_router() -> dict[str, object]:
 def with_version(deployment: Any, version: str) -> Any:
     """Deploying again keeps the replicas only if the version is the same. By default it is not."""
     return deployment.options(version=version, _internal=True)
+
+
+def http_options() -> Any:
+    """Those in force. Serve has been started."""
+    from ray.serve.context import _get_global_client
+
+    client: Any = _get_global_client()
+    return client.http_config
 
 
 def start_deleting(application: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import ssl
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import aiohttp
 import pytest
 
 from tests.cli.test_mistakes import one_line
+from tests.rig.certificates import Authority
 from tests.rig.engine import MODELS, scripted_settings
 from tests.rig.fleet import free_port, toolrail, until
 from tests.rig.models import MODEL_KEY, models_environment
@@ -30,9 +32,12 @@ def cluster():
         yield ray.stdout.readline().strip()
 
 
-async def serves(port):
+async def serves(port, ca=None):
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {MODEL_KEY}"}) as http:
-        response = await http.get(f"http://127.0.0.1:{port}/v1/models")
+        response = await http.get(
+            f"{'https' if ca else 'http'}://127.0.0.1:{port}/v1/models",
+            ssl=ssl.create_default_context(cafile=ca),
+        )
         return await response.read() == MODELS
 
 
@@ -45,6 +50,30 @@ async def test_an_existing_cluster_keeps_serving(tmp_path, cluster):
     status, out, err = await toolrail("models", "--port", port, env=env)
     assert status == 0 and f":{port}/v1" in out, err
     assert await serves(port)
+
+    status, out, err = await toolrail("models", "--port", free_port(), env=env)
+    assert status == 0 and f"http://127.0.0.1:{port}/v1" in out, err
+    cert, key = Authority(tmp_path).issue()
+    asked = await toolrail("models", "--tls-cert", cert, "--tls-key", key, env=env)
+    assert "already runs Serve on 127.0.0.1 without TLS" in one_line(asked)
+
+
+async def test_a_clusters_plaintext_beyond_loopback_must_be_allowed_each_time(tmp_path, cluster):
+    env = models_environment(**scripted_settings(tmp_path), ray_address=cluster, port=free_port())
+    status, _, err = await toolrail("models", "--host", "0.0.0.0", "--allow-plaintext", env=env)
+    assert status == 0, err
+    assert "on 0.0.0.0 without TLS" in one_line(await toolrail("models", env=env))
+
+
+async def test_with_a_certificate_it_serves_only_tls(tmp_path, cluster):
+    port, env = free_port(), models_environment(**scripted_settings(tmp_path), ray_address=cluster)
+    cert, key = (authority := Authority(tmp_path)).issue()
+    flags = "--port", port, "--tls-cert", cert.name, "--tls-key", key.name
+    status, out, err = await toolrail("models", *flags, env=env, cwd=tmp_path)
+    assert status == 0 and f"https://127.0.0.1:{port}/v1" in out, err
+    assert await serves(port, authority.ca)
+    with pytest.raises(aiohttp.ClientError):
+        await serves(port)
 
 
 async def test_serve_builds_it_from_a_config_as_for_a_ray_service(tmp_path, cluster):
@@ -67,6 +96,8 @@ async def test_serve_builds_it_from_a_config_as_for_a_ray_service(tmp_path, clus
     [
         ({"model_api_key": ""}, "Set TOOLRAIL_MODEL_API_KEY"),
         ({"model": ""}, "pass --model"),
+        ({"tls_cert": "lost.crt", "tls_key": "lost.key"}, "Cannot use the certificate lost.crt"),
+        ({"tls_client_ca": "ca.crt"}, "cannot ask clients for a certificate"),
         ({"gpus": 512}, "need 512 GPU(s)"),
         ({"engine_args": "--fail"}, "ValueError: no such model. Check --engine-python"),
     ],

@@ -1,6 +1,7 @@
 """SGLang replicas on Ray Serve."""
 
 import logging
+import os
 import signal
 import socket
 from contextlib import suppress
@@ -62,15 +63,22 @@ def models(
         float | None, setting("drain-seconds", "Time for a replica to finish.", show_default="120")
     ] = None,
     host: options.Host = "127.0.0.1",
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
     allow_plaintext: options.AllowPlaintext = False,
     port: Annotated[int, setting("port", "The port for HTTP.", min=1, max=65535)] = 8000,
     ray_address: RayAddress = None,
 ) -> None:
     if context.invoked_subcommand:
         return
-    from toolrail.tls import check_plaintext
+    from toolrail.tls import server_tls
 
-    check_plaintext(host, allow_plaintext, "Keep it on loopback, behind a proxy with TLS")
+    if os.getenv("TOOLRAIL_TLS_CLIENT_CA"):
+        raise SetupError(
+            "Ray Serve cannot ask clients for a certificate. Unset TOOLRAIL_TLS_CLIENT_CA here, "
+            "or put a proxy with mutual TLS in front."
+        )
+    tls = server_tls(host, tls_cert, tls_key, None, allow_plaintext)
     require_extra("models")
     from toolrail_models import ray_hooks
     from toolrail_models.settings import Settings, checked, key_digest
@@ -79,13 +87,13 @@ def models(
     settings = checked({name: context.params[name] for name in Settings.model_fields})
     key = key_digest()
     prepare_process()
-    serving = f"{model} is served at http://{f'[{host}]' if ':' in host else host}:{port}/v1"
     if ray_address:
         with ray_hooks.existing_ray(ray_address):
             from toolrail_models import hosting
 
-            hosting.deploy(settings, key, host, port)
-        print(f"{serving} on the cluster, which keeps it running.")
+            url = hosting.listen(host, port, tls, allow_plaintext)
+            hosting.deploy(settings, key)
+        print(f"{model} is served at {url} on the cluster, which keeps it running.")
         return
 
     _check_free(host, port)
@@ -96,8 +104,9 @@ def models(
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # nothing to drain yet
         hosting.check_gpus(settings)
         logger.info("Starting SGLang. Ray is at %s and logs to %s", address, logs)
-        hosting.deploy(settings, key, host, port)
-        logger.info(serving)
+        url = hosting.listen(host, port, tls, allow_plaintext)
+        hosting.deploy(settings, key)
+        logger.info("%s is served at %s", model, url)
         hosting.serve_until_stopped(settings.drain_seconds)
 
 
