@@ -9,8 +9,9 @@ import hashlib
 import os
 import re
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -89,12 +90,15 @@ def captures_content() -> bool:
 @contextmanager
 def exporting(service: str, signals: Sequence[str] = ("traces", "metrics")) -> Iterator[None]:
     """Install the providers for the length of the block, and flush them after it."""
-    with ExitStack() as stack:
-        if "traces" in signals and exports("traces"):
-            stack.callback(_flush, _trace_provider(service))
-        if "metrics" in signals and exports("metrics"):
-            stack.callback(_flush, _meter_provider(service))
+    makers = {"traces": _trace_provider, "metrics": _meter_provider}
+    try:
+        providers = [makers[signal](service) for signal in signals if exports(signal)]
+    except ValueError as error:
+        raise SetupError(f"Correct the OTEL_* variables: {error}") from error
+    try:
         yield
+    finally:
+        _flush(providers)
 
 
 def emit(
@@ -177,11 +181,14 @@ def _tracer() -> "Tracer":
     return trace.get_tracer("toolrail")
 
 
-def _flush(provider: Any) -> None:
+def _flush(providers: Sequence[Any]) -> None:
     """Exporters retry for long when the collector is down, which must not hold up an exit."""
-    flushing = threading.Thread(target=provider.shutdown, daemon=True)
-    flushing.start()
-    flushing.join(_FLUSH_SECONDS)
+    threads = [threading.Thread(target=each.shutdown, daemon=True) for each in providers]
+    deadline = time.monotonic() + _FLUSH_SECONDS
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
 
 
 def _trace_provider(service: str) -> Any:

@@ -22,7 +22,9 @@ from toolrail_coordinator.surroundings import Attempter, Model, Wrapping
 
 
 class Trial(Attempter):
-    def __init__(self, parts: Parts, tenant: str, script: Script, variation: api.Variation) -> None:
+    def __init__(
+        self, parts: Parts, tenant: str, script: Script, variation: api.Variation, source: str
+    ) -> None:
         self._memory = InMemory(tenant, new_id())
         self.session, self._log = self._memory.session, self._memory.log
         super().__init__(self.session, variation.context)
@@ -31,8 +33,7 @@ class Trial(Attempter):
         self._parts, self._tenant, self._script = parts, tenant, script
         self._workers = LiveReads(parts, self._log, self._latest_context)
         self._allows_live_reads = variation.live_reads
-        self._has_asked = False
-        """Whether the open request went to the model."""
+        self._tried = spans.Tried(source)
         if parts.is_tracing:
             self._log.observers.append(self._trace)
 
@@ -53,7 +54,7 @@ class Trial(Attempter):
             self.report.cut_short = str(group.exceptions[0])
         finally:
             if self._parts.is_tracing and self.session.runs:
-                spans.emit_abandoned(self.session, has_asked=self._has_asked)
+                spans.emit_abandoned(self.session, self._tried)
         self.report.live_reads = len(self.live)
 
     async def run(self, call: Call) -> None:
@@ -117,14 +118,14 @@ class Trial(Attempter):
         for event in self._script.during_request(self.session) if self.session.run.request else ():
             self._log.append(event)
         reply.is_stand_in = self._script.stand_in(self.session, body, reply)
-        self._has_asked = not reply.is_stand_in
+        self._tried.has_asked = not reply.is_stand_in
         return reply.is_stand_in
 
     def _trace(self, session: Session, event: pb.Event) -> None:
         if session.runs:
-            spans.emit_ended(session, event, has_asked=self._has_asked)
+            spans.emit_ended(session, event, self._tried)
         if event.HasField("model_requested"):
-            self._has_asked = False
+            self._tried.has_asked = False
 
 
 class _OnTrial(Wrapping):

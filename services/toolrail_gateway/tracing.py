@@ -1,5 +1,7 @@
-"""The span of an HTTP request. It names the route, since a path or a query may hold users' text."""
+"""Requests' spans. They name the route, since a path or a query may hold users' text."""
 
+import time
+from collections.abc import Sequence
 from typing import Any
 
 from starlette.datastructures import Headers
@@ -7,13 +9,23 @@ from starlette.middleware import Middleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolrail.telemetry import exports, request_traceparent, serving
+from toolrail.telemetry import Place, emit, exports, request_traceparent, serving
 
 
 def traced_route(method: str, path: str, endpoint: Any, *, mount: str = "") -> Route:
     """Only a POST starts a trace, because an open page fetches itself again and again."""
     middleware = [Middleware(Traced, mount + path, starts_work=method == "POST")]
     return Route(path, endpoint, methods=[method], middleware=middleware)
+
+
+def trace_together(traceparents: Sequence[str]) -> None:
+    """This task's work, for all these requests, goes under one of them. The rest link to that."""
+    places = [place for each in traceparents if (place := Place.parse(each))]
+    places.sort(key=lambda place: not place.is_sampled)
+    request_traceparent.set(str(places[0]) if places else "")
+    for place in places[1:] if exports("traces") else ():
+        now = time.time_ns()
+        emit("batched", place.child("batched"), place, (now, now), {}, link=places[0])
 
 
 class Traced:

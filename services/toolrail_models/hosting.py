@@ -44,6 +44,11 @@ def listen(host: str, port: int, tls: ServerTls | None, allow_plaintext: bool) -
             "`serve shutdown`. Or, on a network that you trust, give --allow-plaintext and no "
             "certificate."
         )
+    if tls and actual.ssl_certfile != paths["ssl_certfile"]:
+        raise SetupError(
+            f"That cluster already runs Serve with the certificate {actual.ssl_certfile}. "
+            "To change it, stop Serve with `serve shutdown`."
+        )
     name = f"[{actual.host}]" if ":" in actual.host else actual.host
     return f"{'https' if actual.ssl_certfile else 'http'}://{name}:{actual.port}/v1"
 

@@ -75,6 +75,10 @@ async def test_with_a_certificate_it_serves_only_tls(tmp_path, cluster):
     with pytest.raises(aiohttp.ClientError):
         await serves(port)
 
+    other, key = authority.issue()
+    asked = await toolrail("models", "--tls-cert", other, "--tls-key", key, env=env)
+    assert f"with the certificate {cert}" in one_line(asked)
+
 
 async def test_serve_builds_it_from_a_config_as_for_a_ray_service(tmp_path, cluster):
     port, config = free_port(), tmp_path / "serve.yaml"

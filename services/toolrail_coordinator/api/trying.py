@@ -37,7 +37,7 @@ class TryingService(ForkingService):
         script = await in_a_thread(
             lambda: WhatIf(Recording(row.id, iter(events), row.head), likeness, request)
         )
-        trial = await self._try(tenant, catalog, agent, script, request.variation)
+        trial = await self._try(tenant, catalog, agent, script, request.variation, row.id)
         report = await in_a_thread(script.comparison.report, trial.session, trial.live)
         report.trial.CopyFrom(trial.report)
         for part in _in_parts(report):
@@ -77,10 +77,16 @@ class TryingService(ForkingService):
         return catalog
 
     async def _try(
-        self, tenant: str, catalog: Catalog, agent: str, script: Script, variation: api.Variation
+        self,
+        tenant: str,
+        catalog: Catalog,
+        agent: str,
+        script: Script,
+        variation: api.Variation,
+        source: str = "",
     ) -> Trial:
         names = context_names(variation.context)
-        trial = Trial(self._parts, tenant, script, variation)
+        trial = Trial(self._parts, tenant, script, variation, source)
         self._quotas.check_tokens(tenant)
         async with self._place(tenant, trial.session.id):
             await trial.play(catalog, agent, names)

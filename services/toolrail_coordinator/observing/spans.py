@@ -13,6 +13,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from toolrail.telemetry import Place, emit
 from toolrail.v1 import event_pb2 as pb
@@ -23,6 +24,16 @@ from toolrail_coordinator.core.state import Session
 
 # A new request ends one whose owner died.
 _ENDS_REQUEST = ("model_replied", "model_failed", "model_requested", "run_ended")
+
+
+@dataclass
+class Tried:
+    """What a trial's events do not say. Its recorded replies and results get no spans."""
+
+    source: str
+    """The session that it runs again, if any."""
+    has_asked: bool = False
+    """Whether the open request went to a model."""
 
 
 def chat_traceparent(run: Run) -> str:
@@ -60,16 +71,13 @@ def emit_resume(session: Session, coordinator: str) -> None:
         emit("resume", whole.child(now), whole, (now, now), attributes, link=link)
 
 
-def emit_ended(session: Session, event: pb.Event, *, has_asked: bool = True) -> None:
-    """Emit the spans that this event ends. It has not been applied to the session yet.
-
-    `has_asked` is false if the open request went to no model, as a trial's may not.
-    """
+def emit_ended(session: Session, event: pb.Event, trial: Tried | None = None) -> None:
+    """Emit the spans that this event ends. It has not been applied to the session yet."""
     run, now = session.run, event.time.ToNanoseconds()
     if not ((root := Place.parse(run.traceparent)) and root.is_sampled):
         return
     kind, ends_step = event.WhichOneof("kind"), False
-    if kind in _ENDS_REQUEST and run.request and has_asked:
+    if kind in _ENDS_REQUEST and run.request and (not trial or trial.has_asked):
         _emit_request(root, session, event, now)
     match kind:
         case "model_replied" if run.request:
@@ -92,11 +100,12 @@ def emit_ended(session: Session, event: pb.Event, *, has_asked: bool = True) -> 
         case "call_ended":
             ended = event.call_ended
             call = session.calls[ended.call - 1]
-            _emit_attempt(root, run, call, ended.outcome, ended.failure.error, now)
+            if call.open_attempt or not trial:
+                _emit_attempt(root, run, call, ended.outcome, ended.failure.error, now)
             ends_step = all(each.result or each is call for each in run.step)
         case "run_ended":
             ends_step = True
-            _emit_run(root, session, event.run_ended, now)
+            _emit_run(root, session, event.run_ended, now, trial)
     if ends_step and run.step_began:
         times = (run.step_began.ToNanoseconds(), now)
         emit(
@@ -108,27 +117,31 @@ def emit_ended(session: Session, event: pb.Event, *, has_asked: bool = True) -> 
         )
 
 
-def emit_abandoned(session: Session, *, has_asked: bool) -> None:
+def emit_abandoned(session: Session, trial: Tried) -> None:
     """End the spans of a trial's run that will get no more events."""
     run, last = session.run, pb.Event(run_ended=pb.RunEnded(status=pb.RUN_STATUS_CANCELLED))
     if run.has_ended or not (root := Place.parse(run.traceparent)):
         return
     last.time.FromNanoseconds(now := time.time_ns())
     for call in run.step:
-        if not call.result:
+        if call.open_attempt:
             _emit_attempt(root, run, call, pb.Outcome(), "cancelled", now)
-    emit_ended(session, last, has_asked=has_asked)
+    emit_ended(session, last, trial)
 
 
-def _emit_run(root: Place, session: Session, ended: pb.RunEnded, now: int) -> None:
+def _emit_run(
+    root: Place, session: Session, ended: pb.RunEnded, now: int, trial: Tried | None
+) -> None:
     run, status = session.run, RunStatus.of(ended.status)
-    attributes = {
+    attributes: dict[str, object] = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.agent.name": run.started.agent,
         "gen_ai.conversation.id": session.id,
         "toolrail.run.id": run.id,
         "toolrail.run.status": status.value,
     }
+    if trial:
+        attributes |= {"toolrail.trial": True, "toolrail.trial.source": trial.source}
     name, times = f"invoke_agent {run.started.agent}", (run.began.ToNanoseconds(), now)
     error = status.value if status == RunStatus.FAILED else ""
     emit(name, root.child(run.id), root, times, attributes, error=error)

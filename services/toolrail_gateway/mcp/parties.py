@@ -1,7 +1,6 @@
 """Calls that go as one batch. Each still has its own progress, result and cancel."""
 
 import asyncio
-import contextvars
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
@@ -11,10 +10,12 @@ from toolrail.batches import Batch, ExecuteOptions
 from toolrail.errors import RequestError
 from toolrail.lifetime import background
 from toolrail.requesting import as_json
+from toolrail.telemetry import request_traceparent
 from toolrail.telling import awaited
 from toolrail.v1.event_pb2 import CallProgress, Event
 from toolrail.views import Call, Run
 from toolrail_gateway.callers import Caller
+from toolrail_gateway.tracing import trace_together
 
 Report = Callable[[float, float | None, str | None], Awaitable[None]]
 
@@ -37,8 +38,7 @@ class Member:
     report: Report | None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     ended: asyncio.Future[Call] = field(default_factory=asyncio.Future)
-    context: contextvars.Context = field(default_factory=contextvars.copy_context)
-    """It holds the request's trace."""
+    traceparent: str = field(default_factory=request_traceparent.get)
     _progress: float = -_LEAST_PROGRESS
 
     def __post_init__(self) -> None:
@@ -81,8 +81,7 @@ class Party:
         return member.may_share and is_alike and has_room and not self._sent
 
     def start_in(self, seconds: float) -> None:
-        context = self.members[0].context
-        self._task = asyncio.create_task(self._see_through(seconds), context=context)
+        self._task = asyncio.create_task(self._see_through(seconds))
 
     def leave(self, member: Member) -> None:
         self.members.remove(member)
@@ -108,6 +107,7 @@ class Party:
     async def _see_through(self, after_seconds: float) -> None:
         await asyncio.sleep(after_seconds)
         self._sent = {each.id: each for each in self.members}
+        trace_together([each.traceparent for each in self.members])
         try:
             for call in await self._run(list(self.members)):
                 self._sent[call.proto.call.id].end(call)

@@ -53,9 +53,10 @@ async def test_the_recorded_replies_lead_to_the_recorded_steps():
             models=SimpleNamespace(get=never_asked),
             quotas=SimpleNamespace(counts_tokens=lambda _: False),
             metrics=None,
+            is_tracing=False,
             catalogs=SimpleNamespace(of=lambda _: Catalog()),
         )
-        trial = Trial(parts, "tenant", script, request.variation)
+        trial = Trial(parts, "tenant", script, request.variation, "session")
         await trial.play(catalog, "agent", [])
 
         report = script.comparison.report(trial.session, ())

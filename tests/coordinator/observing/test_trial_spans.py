@@ -35,7 +35,6 @@ async def test_a_what_if_that_asks_the_model_leaves_its_source_alone(fleet, trac
   invoke_agent agent [coordinator]
     step [coordinator]
       chat scripted [coordinator]
-      attempt save [coordinator]
     step [coordinator]
       chat scripted [coordinator]"""
     *_, last = (span for span in await traced("ReplayWhatIf", below) if "chat" in span.proto.name)
@@ -45,16 +44,17 @@ async def test_a_what_if_that_asks_the_model_leaves_its_source_alone(fleet, trac
     await until(lambda: len(fleet.otlp.trace(source)) == 10)
 
 
-async def test_a_recorded_reply_or_check_is_no_chat(fleet, traced):
+async def test_a_recorded_reply_result_or_check_has_no_span(fleet, traced):
     client = fleet.client()
     run = await client.run("careful", script([call("look", secret="a")], text="Done."))
     await client.what_if(run.session_id, ask="never")
     below = """\
   invoke_agent careful [coordinator]
     step [coordinator]
-      attempt look [coordinator]
     step [coordinator]"""
-    await traced("ReplayWhatIf", below)
+    (whole,) = (e for e in await traced("ReplayWhatIf", below) if "invoke_agent" in e.proto.name)
+    assert whole.attributes["toolrail.trial"] is True
+    assert whole.attributes["toolrail.trial.source"] == run.session_id
 
 
 async def test_a_case_that_is_cut_short_after_a_live_read_leaves_no_orphan(fleet, traced):
@@ -70,8 +70,7 @@ async def test_a_case_that_is_cut_short_after_a_live_read_leaves_no_orphan(fleet
         execute_tool look [worker]
           query [worker]
     step [coordinator]
-      chat scripted [coordinator]
-      attempt save [coordinator]"""
+      chat scripted [coordinator]"""
     spans = await traced("TryCase", below)
     assert b"hunter2" not in b"".join(span.proto.SerializeToString().lower() for span in spans)
 
