@@ -89,7 +89,8 @@ class Queues:
         if not self._has_lease():  # an old message must ask before it runs
             sent_at = 0
         for queue, flights in unsent.items():
-            for batch in _batches(flights):
+            # One whose session was lost since `put` would go out under a lease renewed since.
+            for batch in _batches([each for each in flights if each.is_queued]):
                 delivery = Delivery(
                     coordinator=self._me,
                     tool=batch[0].tool.name,
